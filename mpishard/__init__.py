@@ -1,0 +1,40 @@
+"""Distributed NumPy and CuPy arrays on MPI. Importing this package starts neither MPI nor CUDA."""
+
+from mpishard._array.checked import shard_checked
+from mpishard._array.distarray import DistArray
+from mpishard._array.mapping import map_shards
+from mpishard._array.pieces import from_local, from_shards
+from mpishard._array.records import LocalShard, ShardMetadata
+from mpishard._array.whole import distribute, draw_layout, gather, shard_and_stack, unshard
+from mpishard._comm.errors import CollectiveMismatchError
+from mpishard._comm.mesh import DeviceMesh
+from mpishard._comm.options import options
+from mpishard._comm.tracing import trace
+from mpishard._layout.layout import Layout
+from mpishard._layout.placements import Owned, Partial, Replicate, Shard
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CollectiveMismatchError",
+    "DeviceMesh",
+    "DistArray",
+    "Layout",
+    "LocalShard",
+    "Owned",
+    "Partial",
+    "Replicate",
+    "Shard",
+    "ShardMetadata",
+    "distribute",
+    "draw_layout",
+    "from_local",
+    "from_shards",
+    "gather",
+    "map_shards",
+    "options",
+    "shard_and_stack",
+    "shard_checked",
+    "trace",
+    "unshard",
+]

@@ -1,0 +1,1 @@
+"""DistArray, its shard records, and the ways into and out of it."""

@@ -1,0 +1,234 @@
+"""The distributed array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from mpishard._array.records import LocalShard, ShardMetadata
+from mpishard._comm.mesh import DeviceMesh, check_mesh, mesh_or_default
+from mpishard._device.host import HOST
+from mpishard._device.interface import Array, DType
+from mpishard._engine.collect import whole_everywhere, whole_on_root
+from mpishard._engine.relayout import allocate, relayout, relayout_between_meshes
+from mpishard._engine.scatter import scatter_and_stack
+from mpishard._layout.boxes import box_shape
+from mpishard._layout.layout import Layout, box_of, is_replicated, local_slices, placements_of
+from mpishard._layout.placements import Placement
+from mpishard._layout.requests import Placements, Sizes, balanced, layout_for
+
+
+class DistArray:
+    """An array of which each rank of a mesh holds a part. Shapes and indices are global.
+
+    Make one with `distribute`, `from_local`, `from_shards` or `shard_and_stack`. Properties and `repr` are local.
+    """
+
+    __module__ = "mpishard"
+    __slots__ = ("__weakref__", "_layout", "_local", "_mesh")
+    _local: Array
+    _layout: Layout
+    _mesh: DeviceMesh
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("make a DistArray with distribute, from_local, from_shards or shard_and_stack")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._layout._shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._layout._shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._layout._shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._local.dtype  # type: ignore[no-any-return]
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def mesh(self) -> DeviceMesh:
+        return self._mesh
+
+    @property
+    def device(self) -> str:
+        """Where this rank's shard lives: "cpu" or "cuda:N"."""
+        return self._mesh._device.name
+
+    @property
+    def layout(self) -> Layout:
+        """Exactly which rank holds what. Pass it as `placements` to align another array with this one."""
+        return self._layout
+
+    @property
+    def placements(self) -> tuple[Placement, ...]:
+        """What each mesh axis does; says nothing of the shards' sizes."""
+        return placements_of(self._layout)
+
+    @property
+    def local(self) -> Array:
+        """This rank's shard itself, a NumPy or CuPy array. Writing to it changes the DistArray."""
+        return self._local
+
+    @local.setter
+    def local(self, value: Array) -> None:
+        # `x.local += 1` assigns the same array back.
+        if value is not self._local:
+            raise AttributeError("a shard cannot be replaced; write into it with x.local[...] = values")
+
+    @property
+    def local_slices(self) -> tuple[slice, ...]:
+        """Where this rank's shard lies: `whole[x.local_slices]` equals `x.local`."""
+        return local_slices(self._layout, self._mesh._rank)
+
+    @property
+    def local_shard(self) -> LocalShard:
+        """This rank's shard with its metadata."""
+        return LocalShard(self._local, self._metadata_of(self._mesh._rank))
+
+    @property
+    def metadata(self) -> tuple[ShardMetadata, ...]:
+        """Every rank's shard, described, in mesh order."""
+        return tuple(map(self._metadata_of, range(self._mesh.size)))
+
+    def _metadata_of(self, rank: int) -> ShardMetadata:
+        box = box_of(self._layout, rank)
+        return ShardMetadata([start for start, _ in box], box_shape(box), rank, self._mesh._device_name(rank))
+
+    @staticmethod
+    def shard_and_stack(
+        arrays: Iterable[Any] | None,
+        mesh: DeviceMesh | None = None,
+        axis: int = 0,
+        *,
+        root: int = 0,
+        over: str | int | tuple[str | int, ...] | None = None,
+        uneven: bool = False,
+    ) -> DistArray:
+        """Split each of root's arrays along `axis`, and stack each rank's chunks on a new axis 0. Collective.
+
+        The result has shape `(len(arrays), *shape)` and is split on `axis + 1`. Root never builds the stack.
+
+        Args:
+            arrays: arrays of one shape, dtype and device. Only root's are read.
+            over: the mesh axis, or axes, to split over; the others get copies. None means all, in mesh order.
+            uneven: allow a length that does not divide, split as `np.array_split` does.
+        """
+        mesh = mesh_or_default(mesh)
+        named = range(len(mesh.shape)) if over is None else over if isinstance(over, tuple) else (over,)
+        return wrap(*scatter_and_stack(mesh, arrays, axis, root, {*map(mesh._axis_index, named)}, uneven), mesh)
+
+    def redistribute(
+        self, placements: Placements = None, *, mesh: DeviceMesh | None = None, sizes: Sizes = None
+    ) -> DistArray:
+        """The same values in another layout, in fresh memory. Collective.
+
+        Args:
+            placements: one for each mesh axis, or another array's `.layout`. None means the default ones.
+            mesh: another mesh of the same ranks; None keeps this array's.
+            sizes: the blocks' lengths along split axes, as in `{0: (3, 0, 7)}`.
+        """
+        if mesh is None or mesh is self._mesh:
+            return moved(self, layout_for(self.shape, self._mesh._shape, placements, sizes))
+        check_mesh(mesh)
+        if sorted(mesh._world_ranks) != sorted(self._mesh._world_ranks):
+            raise ValueError(
+                f"cannot redistribute from {self._mesh} to {mesh}, as they do not have the same ranks; "
+                "gather the array on a rank of both, and distribute it from there"
+            )
+        layout = layout_for(self.shape, mesh._shape, placements, sizes)
+        mesh._device.check_dtype(self.dtype)
+        if mesh._link is self._mesh._link:
+            local = moved(self, layout)._local
+        else:
+            local = allocate(mesh._on_device(self._mesh._device.kind), layout, self.dtype)
+            relayout_between_meshes(self._mesh, self._local, self._layout, mesh, local, layout)
+        return wrap(mesh._device.adopt(local), layout, mesh)
+
+    def rebalance(self) -> DistArray:
+        """The same placements with even shards in rank order, in fresh memory. Collective."""
+        return moved(self, balanced(self._layout))
+
+    def to_device(self, device: str, /, *, stream: None = None) -> DistArray:
+        """A copy on "cpu" or "cuda", whose mesh differs from this one's only by its device. Collective."""
+        if stream is not None:
+            raise ValueError("to_device copies on the current stream; enter `with stream:` in place of passing one")
+        mesh = self._mesh._on_device(device)
+        mesh._device.check_dtype(self.dtype)
+        local = mesh._device.adopt(self._local)
+        return wrap(mesh._device.clone(local) if local is self._local else local, self._layout, mesh)
+
+    def unshard(self, *, out: Array | None = None, device: str | None = None) -> Array:
+        """The whole array on every rank: see `mpishard.unshard`. Collective."""
+        return whole_everywhere(self._mesh, self._local, self._layout, out, device)
+
+    def gather(self, root: int = 0) -> Array | None:
+        """The whole array on `root`, and None elsewhere. Collective."""
+        return whole_on_root(self._mesh, self._local, self._layout, root)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if not is_replicated(self._layout) or self._mesh._device is not HOST:
+            raise TypeError(
+                f"{self!r} is not converted to a NumPy array implicitly. Use unshard(x) for the whole array on every "
+                "rank (with device='cpu' from a GPU), gather(x) for it on one rank, or x.local for this rank's part"
+            )
+        return np.array(self._local, dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        return (
+            f"DistArray(shape={self.shape}, dtype={self.dtype}, placements={list(self.placements)}, "
+            f"mesh={self._mesh.shape}, device={self.device!r})"
+        )
+
+    def __copy__(self) -> DistArray:
+        return wrap(self._mesh._device.clone(self._local), self._layout, self._mesh)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> DistArray:
+        return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a DistArray cannot be pickled, as each rank holds only a part; pickle gather(x) on root")
+
+
+_new = object.__new__
+
+
+def wrap(local: Array, layout: Layout, mesh: DeviceMesh) -> DistArray:
+    """A DistArray of parts that are known to fit together."""
+    array = _new(DistArray)
+    array._local = local
+    array._layout = layout
+    array._mesh = mesh
+    return array
+
+
+def moved(array: DistArray, layout: Layout) -> DistArray:
+    """A copy of `array` in `layout`."""
+    local = allocate(array._mesh, layout, array._local.dtype)
+    relayout(array._mesh, array._local, array._layout, local, layout)
+    return wrap(local, layout, array._mesh)
+
+
+def common_mesh(arrays: Iterable[DistArray]) -> DeviceMesh:
+    first, *others = (array._mesh for array in arrays)
+    for mesh in others:
+        if mesh is not first and mesh != first:
+            raise ValueError(
+                f"cannot mix arrays on {first} and on {mesh}; move one with redistribute(mesh=), or with to_device "
+                "if only the devices differ"
+            )
+    return first

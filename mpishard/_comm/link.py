@@ -1,0 +1,167 @@
+"""The communicators that all meshes of the same ranks and shape share, and collective steps on them."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from mpi4py import MPI
+
+from mpishard._comm.debug import compare_calls
+from mpishard._comm.departures import Departures
+from mpishard._comm.errors import portable
+from mpishard._comm.runtime import cuda_support
+from mpishard._comm.settings import settings
+from mpishard._comm.transport import Transport
+from mpishard._comm.watchdog import Progress, watchdog
+from mpishard._device.interface import Device
+from mpishard._layout.boxes import Shape
+
+T = TypeVar("T")
+
+_GROUP_TAG = 0x6D73
+# MPICH has only about 2,000 communicators, so they are made once and shared.
+_open: dict[tuple[tuple[int, ...], Shape], "Link"] = {}
+
+
+class Link:
+    def __init__(self, members: MPI.Intracomm, world_ranks: tuple[int, ...], shape: Shape) -> None:
+        self._watchdog = watchdog()
+        abilities = members.allgather((cuda_support()[0], self._watchdog.can_exchange_notices()))
+        self.world_ranks = world_ranks
+        self.shape = shape
+        self.rank = members.rank
+        self.size = members.size
+        self.shares = 0
+        # Once a mesh has asked: this rank's GPU and the names of all, or why some rank has none.
+        self.gpu: Device | str | None = None
+        self.gpu_names: list[str] = []
+        self.user_comm = members.Create_cart(shape, periods=[False] * len(shape), reorder=False)
+        self._private = self.user_comm.Dup()
+        self._is_cuda_aware = all(aware for aware, _ in abilities)
+        self.transport = Transport(self._private, self._is_cuda_aware)
+        self._along = {tuple(range(len(shape))): self.transport}
+        watched = self.size > 1 and all(notices for _, notices in abilities)
+        self._progress = Progress(world_ranks, Departures(self._private) if watched else None)
+        self._watchdog.watched.append(self._progress)
+
+    def step(self, *details: object) -> Progress:
+        """A context for one collective step. Every rank enters it, even one with nothing to send.
+
+        `details` are what must be equal on all ranks; debug mode compares their text.
+        """
+        progress = self._progress
+        progress.entered += 1
+        if settings.debug or self._watchdog.is_finalized:
+            try:
+                self._check_step(details)
+            except BaseException:
+                progress.entered -= 1
+                raise
+        return progress
+
+    def _check_step(self, details: tuple[object, ...]) -> None:
+        if self._watchdog.is_finalized:
+            raise RuntimeError("MPI has been finalized; call MPI.Finalize() after the last use of a mesh")
+        if self.size > 1:
+            compare_calls(self._private, self.world_ranks, details)
+
+    def along(self, mesh_axes: tuple[int, ...]) -> Transport:
+        """The ranks that differ from this one only along these ascending mesh axes. Every rank calls it, in a step."""
+        transport = self._along.get(mesh_axes)
+        if transport is None:
+            comm = self._private.Sub([axis in mesh_axes for axis in range(len(self.shape))])
+            transport = self._along[mesh_axes] = Transport(comm, self._is_cuda_aware)
+        return transport
+
+    def from_root(self, compute: Callable[[], T], root: int, *details: object) -> T:
+        """Run `compute` on root; every rank returns its small result, or raises its error."""
+        result: Any = None
+        error = None
+        if self.rank == root:
+            result, error = _attempt(compute)
+        with self.step(f"root={root}", *details):
+            result, copy = self.transport.broadcast_object((result, error and portable(error, root)), root)
+        if copy is not None:
+            raise error or copy
+        return result  # type: ignore[no-any-return]
+
+    def from_each(self, compute: Callable[[], T], *details: object) -> list[T]:
+        """Run `compute` everywhere; every rank returns all the small results, or raises the lowest rank's error."""
+        result, error = _attempt(compute)
+        with self.step(*details):
+            outcomes = self.transport.all_gather_objects((result, error and portable(error, self.rank)))
+        for rank, (_, copy) in enumerate(outcomes):
+            if copy is not None:
+                raise error if error and rank == self.rank else copy
+        return [result for result, _ in outcomes]
+
+    def agreed(self, compute: Callable[[], T], *details: object) -> T:
+        """Run `compute` everywhere and return this rank's result, unless it fails anywhere: then all raise."""
+        result, error = _attempt(compute)
+        with self.step(*details):
+            first = self.transport.lowest(self.size if error is None else self.rank)
+            if first == self.size:
+                return result  # type: ignore[no-any-return]
+            copy = self.transport.broadcast_object(error and portable(error, self.rank), first)
+        raise error if first == self.rank else copy  # type: ignore[misc]
+
+    def part(self, ranks: tuple[int, ...], shape: Shape) -> "Link":
+        """A share in the link of some of these ranks, this one among them."""
+        return share(self._private, ranks, tuple(self.world_ranks[rank] for rank in ranks), shape)
+
+    def release(self, place: str) -> None:
+        """Give up one share. The last one waits for the other ranks, and frees the communicators."""
+        self.shares -= 1
+        if self.shares or self._watchdog.is_finalized:
+            return
+        del _open[self.world_ranks, self.shape]
+        self._watchdog.leave([self._progress], "has closed the mesh", place)
+        for comm in (self.user_comm, *(transport.comm for transport in self._along.values())):
+            comm.free()
+
+
+def _attempt(compute: Callable[[], T]) -> tuple[Any, Exception | None]:
+    try:
+        return compute(), None
+    except Exception as error:
+        return None, error
+
+
+def world_ranks_of(parent: MPI.Intracomm, ranks: tuple[int, ...]) -> tuple[int, ...]:
+    """The numbers in COMM_WORLD of these ranks of `parent`."""
+    if parent == MPI.COMM_WORLD:
+        return ranks
+    group, world = parent.Get_group(), MPI.COMM_WORLD.Get_group()
+    translated = tuple(group.Translate_ranks(ranks, world))
+    group.free()
+    world.free()
+    if MPI.UNDEFINED in translated:
+        raise ValueError("a mesh cannot span spawned or connected jobs; use ranks of one MPI.COMM_WORLD")
+    return translated
+
+
+def share(parent: MPI.Intracomm, ranks: tuple[int, ...], world_ranks: tuple[int, ...], shape: Shape) -> Link:
+    """A share in the link of these ranks of `parent`. Only they call, so the others hold nobody up."""
+    link = _open.get((world_ranks, shape))
+    if link is None:
+        with watchdog().joining_with(world_ranks):
+            everyone = parent.Get_group()
+            group = everyone.Incl(ranks)
+            members = parent.Create_group(group, _GROUP_TAG)
+            try:
+                _check_same_mesh(members.allgather((shape, hash(world_ranks))))
+                link = _open[world_ranks, shape] = Link(members, world_ranks, shape)
+            finally:
+                for handle in (members, group, everyone):
+                    handle.free()
+    link.shares += 1
+    return link
+
+
+def _check_same_mesh(requests: list[tuple[Shape, int]]) -> None:
+    for rank, (shape, order) in enumerate(requests):
+        if (shape, order) != requests[0]:
+            found = "lists its ranks in another order" if shape == requests[0][0] else f"asks for shape {shape}"
+            raise ValueError(
+                f"mesh rank 0 asks for a mesh of shape {requests[0][0]}, but rank {rank} {found}; "
+                "pass the same arguments on every rank"
+            )

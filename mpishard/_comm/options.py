@@ -1,0 +1,29 @@
+"""The public way to change settings."""
+
+from contextlib import AbstractContextManager
+
+from mpishard._comm.mesh import DeviceMesh, check_mesh
+from mpishard._comm.settings import overridden
+
+
+def options(
+    *,
+    mesh: DeviceMesh | None = None,
+    debug: bool | None = None,
+    cuda_aware: bool | None = None,
+    timeout: float | None = None,
+) -> AbstractContextManager[None]:
+    """Change settings for this process within a `with` block. Local, but give every rank the same values.
+
+    Args:
+        mesh: what `mesh=None` stands for.
+        debug: compare the ranks' calls before each collective, and raise `CollectiveMismatchError` if they differ.
+        cuda_aware: whether MPI may be given device buffers, overriding what the library says of itself.
+        timeout: seconds after which a waiting rank says where it waits; in debug mode, after which the job ends.
+
+    An argument left at None keeps its present value.
+    """
+    if mesh is not None:
+        check_mesh(mesh)
+    given = {"mesh": mesh, "debug": debug, "cuda_aware": cuda_aware, "timeout": timeout}
+    return overridden({name: value for name, value in given.items() if value is not None})

@@ -1,0 +1,74 @@
+"""The options in force: the environment's, overridden by `ms.options`."""
+
+import math
+import numbers
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+
+@dataclass(slots=True)
+class Settings:
+    mesh: Any = None
+    debug: bool = False
+    cuda_aware: bool | None = None  # None asks the MPI library
+    timeout: float = 300.0
+    abort: bool = True
+    device: str | None = None
+
+
+settings = Settings()
+
+_SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
+
+
+def _is_switch(value: object) -> bool:
+    return isinstance(value, bool)
+
+
+def _is_duration(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and 0 < float(value) <= math.inf
+
+
+# For each option: how to read its variable, which values are valid, and those in words.
+_RULES: dict[str, tuple[Callable[[str], object], Callable[[object], bool], str]] = {
+    "debug": (_SWITCHES.get, _is_switch, "True or False (1 or 0 in the environment)"),
+    "cuda_aware": (_SWITCHES.get, _is_switch, "True or False (1 or 0 in the environment)"),
+    "abort": (_SWITCHES.get, _is_switch, "1 or 0"),
+    "timeout": (float, _is_duration, "a positive number of seconds"),
+    "device": (str, ("cpu", "cuda").__contains__, "cpu or cuda"),
+}
+
+
+@cache
+def load_environment() -> None:
+    """Read the MPISHARD_ variables, once, at first use, so that a script can still set them after its imports."""
+    for name, (parse, is_valid, expected) in _RULES.items():
+        variable = f"MPISHARD_{name.upper()}"
+        if text := os.environ.get(variable, "").strip():
+            try:
+                value = parse(text.lower())
+            except ValueError:
+                value = None
+            if not is_valid(value):
+                raise ValueError(f"{variable} must be {expected}, not {text!r}")
+            setattr(settings, name, value)
+
+
+@contextmanager
+def overridden(values: Mapping[str, object]) -> Iterator[None]:
+    load_environment()
+    for name, value in values.items():
+        if name in _RULES and not _RULES[name][1](value):
+            raise ValueError(f"{name} must be {_RULES[name][2]}, not {value!r}")
+    before = {name: getattr(settings, name) for name in values}
+    try:
+        for name, value in values.items():
+            setattr(settings, name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(settings, name, value)

@@ -1,0 +1,88 @@
+"""A record of this rank's communication, by line of the user's code."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from mpishard._comm.callsite import call_site
+
+_REPORTED_LINES = 20
+
+
+@dataclass(frozen=True, slots=True)
+class TracedCall:
+    """One communication."""
+
+    operation: str  # what the user called
+    location: str  # from where, as file:line
+    pattern: str  # how MPI carried it; free to change between releases
+    bytes_sent: int  # array data that left this rank, counted once for each receiver
+    seconds: float  # waiting for other ranks included
+
+
+class Trace:
+    """What `ms.trace()` saw on this rank."""
+
+    def __init__(self) -> None:
+        self.calls: list[TracedCall] = []
+
+    @property
+    def bytes_sent(self) -> int:
+        """The array data that this rank sent to others. Local."""
+        return sum(call.bytes_sent for call in self.calls)
+
+    def report(self) -> str:
+        """A table of the lines that spent the most time communicating. Local."""
+        if not self.calls:
+            return "no communication"
+        by_line = defaultdict(list)
+        for call in self.calls:
+            by_line[call.location, call.operation].append(call)
+        totals = [
+            (sum(call.seconds for call in calls), sum(call.bytes_sent for call in calls), len(calls), line)
+            for line, calls in by_line.items()
+        ]
+        rows = [
+            (*line, str(count), f"{sent:,}", f"{seconds:.6f}")
+            for seconds, sent, count, line in sorted(totals, reverse=True)[:_REPORTED_LINES]
+        ]
+        table = format_table([("line", "operation", "calls", "bytes sent", "seconds"), *rows], first_number=2)
+        return table if len(rows) == len(totals) else f"{table}\nand {len(totals) - len(rows)} cheaper lines"
+
+
+active: list[Trace] = []
+
+
+@contextmanager
+def trace() -> Iterator[Trace]:
+    """Record this rank's communication within a `with` block. Local.
+
+    The object yielded has `.calls`, `.bytes_sent` and `.report()`. Each call has `.operation`,
+    `.location`, `.pattern`, `.bytes_sent` and `.seconds`.
+    """
+    seen = Trace()
+    active.append(seen)
+    try:
+        yield seen
+    finally:
+        active.remove(seen)
+
+
+def record(pattern: str, bytes_sent: int, seconds: float) -> None:
+    call = TracedCall(*call_site(), pattern, bytes_sent, seconds)
+    for seen in active:
+        seen.calls.append(call)
+
+
+def format_table(rows: Sequence[Sequence[str]], first_number: int | None = None) -> str:
+    """Aligned columns; those from `first_number` on are flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    text_columns = len(widths) if first_number is None else first_number
+    return "\n".join(
+        "  ".join(
+            cell.ljust(widths[column]) if column < text_columns else cell.rjust(widths[column])
+            for column, cell in enumerate(row)
+        ).rstrip()
+        for row in rows
+    )

@@ -1,0 +1,246 @@
+"""Ends a job that can no longer finish, and says why.
+
+Collective steps only count themselves. A sleeping thread compares those counts with the notices of departed
+ranks, and process-wide hooks turn an exception or an exit into such an end or such a notice.
+"""
+
+import atexit
+import contextlib
+import io
+import math
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from types import TracebackType
+from typing import NoReturn
+
+from mpi4py import MPI
+
+from mpishard._comm.callsite import call_site, is_within_package
+from mpishard._comm.departures import Departures, Notice
+from mpishard._comm.settings import settings
+
+_POLL_SECONDS = 0.2
+_STUCK_SECONDS = 0.5
+# Counts cannot tell whether a departed rank took part in making a mesh; one that did leaves it all but made.
+_STUCK_JOINING_SECONDS = 5.0
+_ELECTION_SECONDS = 2.0
+_FAREWELL_SECONDS = 0.3  # for the launcher to forward our output, and for other ranks' hooks to run
+
+
+class Progress:
+    """How far this rank has come with a set of ranks. It waits for them while `entered` exceeds `completed`."""
+
+    __slots__ = ("completed", "departures", "entered", "world_ranks")
+
+    def __init__(self, world_ranks: Sequence[int], departures: Departures | None = None) -> None:
+        self.world_ranks = world_ranks
+        self.departures = departures
+        self.entered = self.completed = 0
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, failure: object, error: object, trace: object) -> None:
+        if failure is None:
+            self.completed = self.entered
+        else:
+            self.entered = self.completed
+
+
+class _Watchdog:
+    def __init__(self) -> None:
+        self.watched: list[Progress] = []
+        self.joining: Progress | None = None
+        self.epoch = 0
+        self.report_descriptor: int | None = None  # for where sys.stderr is captured
+        self.epilogue: Callable[[], str] = str
+        self.is_finalized = False
+        self._lock = threading.RLock()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._patrol, name="mpishard-watchdog", daemon=True)
+        self._process = os.getpid()
+        self._world_rank = MPI.COMM_WORLD.rank
+        self._world_size = MPI.COMM_WORLD.size
+
+    def arm(self) -> None:
+        """Install the hooks, once, unless MPISHARD_ABORT=0."""
+        if not settings.abort or self._thread.ident is not None:
+            return
+        previous = sys.excepthook
+        sys.excepthook = lambda *failure: self._on_exception(previous, *failure)
+        # mpi4py finalizes MPI only after Python has shut down, so a normal exit needs a hook of its own.
+        atexit.register(self._on_exit, "has exited")
+        self._thread.start()
+
+    def can_exchange_notices(self) -> bool:
+        return settings.abort and MPI.Query_thread() == MPI.THREAD_MULTIPLE
+
+    @contextlib.contextmanager
+    def joining_with(self, world_ranks: Sequence[int]) -> Iterator[None]:
+        """Watch over the making of a mesh."""
+        self.joining = Progress(world_ranks)
+        self.joining.entered = 1
+        try:
+            yield
+        finally:
+            self.joining = None
+
+    def leave(self, meshes: Sequence[Progress], reason: str, place: str) -> None:
+        """Say that this rank is done with these meshes, and pass on notices until all their ranks are."""
+        with self._lock:
+            for progress in meshes:
+                if progress.departures:
+                    progress.departures.leave(Notice(self.epoch, progress.completed, self._world_rank, reason))
+        self.wait_until(lambda: all(p.departures is None or p.departures.is_over for p in meshes), place)
+        with self._lock:
+            self.watched = [progress for progress in self.watched if progress not in meshes]
+
+    def pause(self, reason: str) -> None:
+        """Say that this rank makes no further collective call until the epoch ends."""
+        with self._lock:
+            for progress in self.watched:
+                if progress.departures:
+                    progress.departures.announce(Notice(self.epoch, progress.completed, self._world_rank, reason))
+
+    def wait_until(self, is_done: Callable[[], object], place: str | None, seconds: float = math.inf) -> bool:
+        """Serve other ranks' messages until `is_done()` or for `seconds`; False if the time ran out."""
+        start = time.monotonic()
+        while not is_done():
+            self._poll()
+            waited = time.monotonic() - start
+            if waited > seconds:
+                return False
+            if place and waited > settings.timeout:
+                self._warn(place)
+                place = None
+            time.sleep(min(waited / 20, 0.02))
+        return True
+
+    def end_job(self, report: str) -> NoReturn:
+        """Print `report`, unless another rank is about to print its own, and abort."""
+        _flush_output()
+        electorates = [(len(p.world_ranks), p.departures) for p in self.watched if p.departures]
+        if electorates:
+            departures = max(electorates, key=lambda pair: pair[0])[1]
+            with self._lock:
+                departures.ask_to_report()
+            self.wait_until(lambda: departures.is_reporter is not None, None, _ELECTION_SECONDS)
+            is_reporter = departures.is_reporter
+        else:
+            is_reporter = None
+        if not is_reporter:
+            # Without an answer, lower ranks go first. Their abort normally ends this sleep.
+            self.wait_until(bool, None, math.log2(1 + self._world_rank) + (0 if is_reporter is None else 5))
+        self._write(f"{report.rstrip()}\n{self.epilogue()}")
+        self.wait_until(bool, None, _FAREWELL_SECONDS)
+        MPI.COMM_WORLD.Abort(1)
+
+    def on_finalize(self) -> None:
+        self._on_exit("has called MPI.Finalize()")
+        self.is_finalized = True
+
+    def _on_exit(self, reason: str) -> None:
+        if os.getpid() != self._process or self.is_finalized:
+            return
+        _flush_output()
+        self.leave(list(self.watched), reason, "at its exit")
+        self._stop.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _on_exception(
+        self,
+        previous: Callable[..., object],
+        kind: type[BaseException],
+        error: BaseException,
+        trace: TracebackType | None,
+    ) -> None:
+        if os.getpid() != self._process or self.is_finalized or sys.flags.inspect or hasattr(sys, "ps1"):
+            previous(kind, error, trace)
+            return
+        # Every failing rank runs the earlier hook, but only one rank's text is shown.
+        with contextlib.redirect_stderr(io.StringIO()) as printed:
+            try:
+                previous(kind, error, trace)
+            except BaseException:
+                traceback.print_exc()
+        text = printed.getvalue()
+        if "Traceback" not in text:
+            text += "".join(traceback.format_exception(kind, error, trace))
+        self.end_job(f"mpishard: rank {self._world_rank} of {self._world_size} failed, so the job ends.\n{text}")
+
+    def _poll(self) -> None:
+        with self._lock:
+            for progress in self.watched:
+                if progress.departures:
+                    progress.departures.poll()
+
+    def _patrol(self) -> None:
+        step, since, warned = None, 0.0, False
+        while not self._stop.wait(_POLL_SECONDS):
+            self._poll()
+            waiting = next((p for p in (self.joining, *self.watched) if p and p.entered > p.completed), None)
+            if waiting is None or step != (waiting, waiting.entered):
+                step, since, warned = waiting and (waiting, waiting.entered), time.monotonic(), False
+                continue
+            _flush_output()  # another rank may abort the job at any moment
+            waited = time.monotonic() - since
+            notice = self._hopeless(waiting, waited)
+            if notice is not None:
+                self.end_job(
+                    f"mpishard: rank {self._world_rank} waits {self._place()} for rank {notice.world_rank}, which "
+                    f"{notice.reason}.\nEvery rank of a mesh must make the same collective calls: look for one under "
+                    "a condition such as `if rank == 0`, or for an early exit. The job ends."
+                )
+            if waited > settings.timeout and not warned:
+                self._warn(self._place())
+                warned = True
+
+    def _hopeless(self, waiting: Progress, waited: float) -> Notice | None:
+        """The notice of a rank without which the present step cannot end."""
+        for progress in self.watched:
+            notice = progress.departures and progress.departures.notice
+            if not notice or notice.epoch != self.epoch:
+                continue
+            if progress is waiting and notice.completed < waiting.entered and waited > _STUCK_SECONDS:
+                return notice
+            if waiting is self.joining and notice.world_rank in waiting.world_ranks and waited > _STUCK_JOINING_SECONDS:
+                return notice
+        return None
+
+    def _place(self) -> str:
+        frames = sys._current_frames()
+        for thread in threading.enumerate():  # the main thread comes first
+            if thread is not self._thread and is_within_package(frame := frames.get(thread.ident or 0)):
+                return f"in {call_site(frame)}"
+        return "in a collective"
+
+    def _warn(self, place: str) -> None:
+        self._write(
+            f"mpishard: rank {self._world_rank} has waited {settings.timeout:g} s {place} for other ranks, and goes "
+            "on waiting. If none is merely slow, run with MPISHARD_DEBUG=1 to find the calls that differ.\n"
+        )
+
+    def _write(self, text: str) -> None:
+        # One write, so that the lines of two ranks do not mix.
+        with contextlib.suppress(OSError):
+            os.write(self.report_descriptor or 2, text.encode(errors="backslashreplace"))
+
+
+def _flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+
+
+@cache
+def watchdog() -> _Watchdog:
+    instance = _Watchdog()
+    # MPI deletes COMM_SELF's attributes first thing in Finalize, while messages still work.
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: instance.on_finalize()), True)
+    return instance

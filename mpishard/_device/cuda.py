@@ -1,0 +1,80 @@
+"""Shards in GPU memory. Importing this module imports CuPy."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+from mpishard._device.interface import Array, Device, DType
+from mpishard._layout.boxes import Shape
+
+_ALIGNMENT = 64
+
+
+class Cuda(Device):
+    kind = "cuda"
+    xp = cupy
+    packing_bytes = 64 << 20  # each message costs a launch and a synchronisation
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.name = f"cuda:{index}"
+        self._pinned: NDArray[np.uint8] = np.empty(0, np.uint8)
+        self._uploading: Any = None  # the stream that may still be reading `_pinned`
+
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        return cupy.empty(shape, dtype)
+
+    def adopt(self, array: Array) -> Array:
+        if isinstance(array, np.ndarray):
+            # Blocking, as the caller may overwrite a pinned input as soon as we return.
+            return cupy.asarray(array, order="C", blocking=True)
+        return array if array.device.id == self.index else array.copy()
+
+    def copy(self, target: Array, source: Array) -> None:
+        source = self.adopt(source)
+        # CuPy copies contiguous arrays with memcpy, for which an overlap is undefined.
+        cupy.copyto(target, source.copy() if cupy.may_share_memory(target, source) else source)
+
+    def supports(self, dtype: DType) -> bool:
+        return dtype.isnative and (dtype.char in "?bBhHiIlLqQefdFD" or dtype.name == "bfloat16")
+
+    def synchronize(self) -> None:
+        """Wait for the work queued on the user's current stream, of which MPI knows nothing."""
+        cupy.cuda.get_current_stream().synchronize()
+
+    def pinned(self, sizes: Sequence[int]) -> list[NDArray[np.uint8]]:
+        """Page-locked host buffers of these sizes, valid until the next call. Synchronise before the host uses them."""
+        starts = np.cumsum([0, *(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]).tolist()
+        grows = starts[-1] > self._pinned.size
+        if self._uploading is not None and (grows or self._uploading.ptr != cupy.cuda.get_current_stream().ptr):
+            self._uploading.synchronize()
+        self._uploading = None
+        if grows:
+            size = 1 << (starts[-1] - 1).bit_length()
+            self._pinned = np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
+        return [self._pinned[start : start + size] for start, size in zip(starts, sizes, strict=False)]
+
+    def start_download(self, pinned: NDArray[np.uint8], source: Array) -> None:
+        source.get(out=pinned, blocking=False)
+
+    def start_upload(self, target: Array, pinned: NDArray[np.uint8]) -> None:
+        target.set(pinned)
+        self._uploading = cupy.cuda.get_current_stream()
+
+
+@cache
+def gpu(index: int) -> Cuda:
+    return Cuda(index)
+
+
+def bind(local_rank: int) -> Cuda:
+    """Make this rank's GPU the current one."""
+    count = cupy.cuda.runtime.getDeviceCount()
+    if not count:
+        raise RuntimeError("no GPU is visible")
+    cupy.cuda.Device(local_rank % count).use()
+    return gpu(local_rank % count)

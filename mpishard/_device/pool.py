@@ -1,0 +1,58 @@
+"""Recycles large host buffers, since the page faults of a fresh one cost as much as filling it."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpishard._device.interface import DType
+from mpishard._layout.boxes import Shape
+
+SMALLEST_BYTES = 256 << 10
+_MOST_IDLE_BYTES = 256 << 20
+
+# Oldest first. Changed only by single list operations, as a lease can end at any moment in any thread.
+_idle: list[NDArray[np.uint8]] = []
+
+
+class _Lease:
+    """The base of an array and of all its views: it ends when nothing refers to the memory any more."""
+
+    __slots__ = ("__array_interface__", "_memory")
+
+    def __init__(self, memory: NDArray[np.uint8]) -> None:
+        self._memory = memory
+        self.__array_interface__ = memory.__array_interface__
+
+    # The defaults outlive this module's globals at interpreter exit.
+    def __del__(self, idle: list[Any] = _idle, most: int = _MOST_IDLE_BYTES) -> None:
+        idle.append(self._memory)
+        while sum([memory.size for memory in idle]) > most:
+            del idle[:1]
+
+
+def empty(shape: Shape, dtype: DType) -> NDArray[Any]:
+    nbytes = math.prod(shape) * dtype.itemsize
+    if not SMALLEST_BYTES <= nbytes <= _MOST_IDLE_BYTES:
+        if nbytes > _MOST_IDLE_BYTES:
+            _idle.clear()
+        return np.empty(shape, dtype)
+    # Sizes within a sixteenth of each other share buffers, as the shifted views of a stencil do.
+    granule = 1 << (nbytes.bit_length() - 5)
+    return np.ndarray(shape, dtype, np.asarray(_Lease(_take(-(-nbytes // granule) * granule))))
+
+
+def _take(size: int) -> NDArray[np.uint8]:
+    passed_over = []
+    try:
+        while (memory := _idle.pop()).size != size:
+            passed_over.append(memory)
+    except IndexError:
+        # Give back as much as is taken anew, so that idle buffers do not add to the peak.
+        released = 0
+        while passed_over and released < size:
+            released += passed_over.pop().size
+        memory = np.empty(size, np.uint8)
+    _idle[:0] = reversed(passed_over)
+    return memory

@@ -1,0 +1,74 @@
+"""Which device an array lives on, and which GPU belongs to this process."""
+
+import os
+import re
+import sys
+from typing import Any
+
+import numpy as np
+
+from mpishard._device.host import HOST
+from mpishard._device.interface import Array, Device
+
+_LOCAL_RANK_VARIABLES = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
+_DLPACK_CUDA = 2
+_bound: list[Device] = []
+
+
+def device_kind(name: object) -> str:
+    """Which of "cpu" and "cuda" a device's name belongs to."""
+    if not isinstance(name, str) or not re.fullmatch(r"cpu|cuda(:[0-9]+)?", name):
+        raise ValueError(f"device must be 'cpu', 'cuda' or this rank's 'cuda:N', not {name!r}")
+    return name.partition(":")[0]
+
+
+def is_array(value: object) -> bool:
+    """Whether `value` is a NumPy or a CuPy array; never imports CuPy."""
+    return isinstance(value, (np.ndarray, getattr(sys.modules.get("cupy"), "ndarray", np.ndarray)))
+
+
+def device_of(array: Array) -> Device:
+    if isinstance(array, np.ndarray):
+        return HOST
+    from mpishard._device.cuda import gpu
+
+    return gpu(array.device.id)
+
+
+def as_array(value: Any) -> Array:
+    """`value` as a NumPy or CuPy array, on the device where it is and without a copy where it has memory."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError("a masked array would lose its mask; pass array.filled(), and array.mask as a second array")
+    if is_array(value):
+        return np.asarray(value) if isinstance(value, np.ndarray) else value
+    if hasattr(value, "__dlpack_device__") and not hasattr(value, "__array_function__"):
+        if value.__dlpack_device__()[0] != _DLPACK_CUDA:
+            return np.from_dlpack(value)
+        from mpishard._device.cuda import Cuda
+
+        return Cuda.xp.from_dlpack(value)
+    return np.asarray(value)
+
+
+def may_overlap(first: Array, second: Array) -> bool:
+    device = device_of(first)
+    return device is device_of(second) and bool(device.xp.may_share_memory(first, second))
+
+
+def launcher_local_rank() -> int | None:
+    """This process's number on its node, where the launcher tells it."""
+    return next((int(os.environ[name]) for name in _LOCAL_RANK_VARIABLES if os.environ.get(name, "").isdigit()), None)
+
+
+def own_gpu(local_rank: int) -> Device | str:
+    """This process's GPU, chosen once; or the reason why it has none."""
+    if not _bound:
+        try:
+            from mpishard._device.cuda import bind
+
+            _bound.append(bind(local_rank))
+        except ImportError as error:
+            return f"CuPy cannot be imported ({str(error).strip().splitlines()[0]})"
+        except RuntimeError as error:
+            return f"CuPy finds no GPU ({error})"
+    return _bound[0]

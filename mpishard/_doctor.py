@@ -1,0 +1,123 @@
+"""`mpishard doctor`: what this job runs on, and whether data moves correctly there."""
+
+import os
+import platform
+import socket
+import sys
+import time
+from collections import defaultdict
+from importlib import metadata
+from typing import Any, NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_info
+
+from mpishard._array.whole import distribute
+from mpishard._comm import runtime
+from mpishard._comm.mesh import DeviceMesh
+from mpishard._comm.settings import settings
+from mpishard._comm.tracing import format_table
+from mpishard._device.host import HOST
+from mpishard._layout.drawing import describe_ranks
+
+_PROBE_BYTES = 32 << 20
+_PROBE_ROUNDS = 3
+
+
+class _Rank(NamedTuple):
+    host: str
+    device: str
+    cores: frozenset[int]
+    blas_threads: int
+    versions: str
+
+
+def examine(version: str) -> int:
+    """Print a report on rank 0, and return the exit status."""
+    try:
+        mpi = runtime.start()
+    except (RuntimeError, ValueError) as error:
+        print(f"fault: {error}", file=sys.stderr)
+        return 1
+    rows: list[tuple[str, str]] = []
+    try:
+        _examine_job(mpi, version, rows)
+    except (RuntimeError, ValueError) as error:
+        rows.append(("fault", str(error)))
+    is_faulty = any(label == "fault" for label, _ in rows)
+    if mpi.COMM_WORLD.rank == 0:
+        print(format_table([*rows, ("result", "faulty" if is_faulty else "ok")]), flush=True)
+    return int(is_faulty)
+
+
+def _examine_job(mpi: Any, version: str, rows: list[tuple[str, str]]) -> None:
+    mesh = DeviceMesh()
+    ranks = mesh._link.from_each(lambda: _describe_rank(mesh, version))
+    has_threads = mpi.Query_thread() == mpi.THREAD_MULTIPLE
+    rows += [("versions", ranks[0].versions), ("MPI", runtime.library_name() + ", with thread support" * has_threads)]
+    if odd := next((index for index, rank in enumerate(ranks) if rank.versions != ranks[0].versions), None):
+        rows.append(("fault", f"rank {odd} has {ranks[odd].versions}; use one environment on all hosts"))
+    if not has_threads:
+        rows.append(("warning", "without MPI_THREAD_MULTIPLE, a rank that exits early is not noticed"))
+    rows += _describe_hosts(ranks)
+    if isinstance(mesh._link.gpu, str):
+        rows.append(("GPUs", f"not used: {mesh._link.gpu}"))
+    aware, reason = runtime.cuda_support()
+    if settings.cuda_aware is not None:
+        aware, reason = settings.cuda_aware, f"MPISHARD_CUDA_AWARE says so; without it, {reason}"
+    elif aware and not mesh._link.transport.is_cuda_aware:
+        aware, reason = False, f"not on every rank, though here {reason}"
+    rows.append(("CUDA-aware", f"{'yes' if aware else 'no'}: {reason}"))
+    rows.append(_probe(mesh))
+
+
+def _describe_rank(mesh: DeviceMesh, version: str) -> _Rank:
+    versions = f"mpishard {version}, Python {platform.python_version()}, NumPy {np.__version__}"
+    versions += f", mpi4py {metadata.version('mpi4py')}"
+    if mesh._device is not HOST:
+        versions += f", CuPy {mesh._device.xp.__version__}"
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    threads = max((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)
+    return _Rank(socket.gethostname(), mesh._device.name, frozenset(cores), threads, versions)
+
+
+def _describe_hosts(ranks: list[_Rank]) -> list[tuple[str, str]]:
+    hosts = defaultdict(list)
+    for index, rank in enumerate(ranks):
+        hosts[rank.host].append(index)
+    rows = [("ranks", f"{len(ranks)} on {len(hosts)} host{'s' * (len(hosts) > 1)}")]
+    for host, members in hosts.items():
+        cores = len(frozenset().union(*(ranks[member].cores for member in members)))
+        threads = sum(ranks[member].blas_threads for member in members)
+        devices = defaultdict(list)
+        for member in members:
+            devices[ranks[member].device].append(member)
+        placed = "; ".join(f"{device}: ranks {describe_ranks(users)}" for device, users in devices.items())
+        rows.append(("host", f"{host}: {placed}; BLAS threads {threads}, cores {cores}"))
+        if len(members) > cores:
+            rows.append(("warning", f"{host} has more ranks than cores, which makes every collective slow"))
+        if threads > max(cores, len(members)):
+            share = max(1, cores // len(members))
+            rows.append(("warning", f"{host} has more BLAS threads than cores; set OMP_NUM_THREADS={share}"))
+    return rows
+
+
+def _probe(mesh: DeviceMesh) -> tuple[str, str]:
+    count = _PROBE_BYTES // 8
+    whole = np.arange(count, dtype=np.int64) if mesh.rank == 0 else None
+    scatter = gather = float("inf")
+    for _ in range(_PROBE_ROUNDS):
+        mesh.comm.Barrier()
+        start = time.perf_counter()
+        spread = distribute(whole, mesh)
+        mesh.comm.Barrier()
+        middle = time.perf_counter()
+        returned = spread.gather()
+        scatter, gather = min(scatter, middle - start), min(gather, time.perf_counter() - middle)
+    (mine,) = spread.local_slices
+    is_right = np.array_equal(HOST.adopt(spread.local), np.arange(mine.start, mine.stop))
+    is_right &= whole is None or np.array_equal(HOST.adopt(returned), whole)
+    if wrong := [rank for rank, right in enumerate(mesh._link.from_each(lambda: is_right)) if not right]:
+        return "fault", f"ranks {describe_ranks(wrong)} received wrong data; on GPUs, try MPISHARD_CUDA_AWARE=0"
+    rates = [f"{_PROBE_BYTES / seconds / 1e9:.1f} GB/s" for seconds in (scatter, gather)]
+    return "transfer", f"{_PROBE_BYTES >> 20} MiB arrived intact: scatter {rates[0]}, gather {rates[1]}"

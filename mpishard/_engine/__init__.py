@@ -1,0 +1,1 @@
+"""The ways data moves, on a local array, its layout and its mesh."""

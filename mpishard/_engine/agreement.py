@@ -1,0 +1,55 @@
+"""Debug mode's check of the values that every rank is trusted to pass alike."""
+
+import zlib
+
+import numpy as np
+
+from mpishard._comm.errors import CollectiveMismatchError
+from mpishard._comm.mesh import DeviceMesh
+from mpishard._comm.settings import settings
+from mpishard._device.host import HOST
+from mpishard._device.interface import Array
+from mpishard._layout.layout import Layout, coords_of, copying_axes, rank_of
+
+
+def check_same_everywhere(mesh: DeviceMesh, array: Array) -> None:
+    """In debug mode, a collective step that fails unless all ranks hold the same `array`."""
+    if settings.debug:
+        check_same_request(mesh, f"a plain {array.dtype} array of shape {array.shape}", _summary(HOST.adopt(array)))
+
+
+def check_same_request(mesh: DeviceMesh, *details: object) -> None:
+    """In debug mode, a collective step for a call that may send nothing with these arguments, but would with others."""
+    if settings.debug:
+        with mesh._link.step(*details):
+            pass
+
+
+def check_replicas(mesh: DeviceMesh, local: Array, layout: Layout) -> None:
+    """In debug mode, a collective step that fails unless the ranks along each replicated mesh axis hold the same."""
+    if not settings.debug:
+        return
+    copies = tuple(axis for axis in copying_axes(layout) if axis not in layout._partial)
+    summaries = mesh._link.from_each(lambda: _summary(HOST.adopt(local)) if copies else "")
+    for rank, summary in enumerate(summaries):
+        coords = [0 if axis in copies else index for axis, index in enumerate(coords_of(rank, mesh._shape))]
+        if summary != summaries[first := rank_of(coords, mesh._shape)]:
+            raise CollectiveMismatchError(
+                f"Replicate() promises equal pieces, but rank {first}'s has {summaries[first]} and rank {rank}'s "
+                f"{summary}; use Shard or Partial for pieces that differ"
+            )
+
+
+def _summary(array: Array) -> str:
+    return f"value {array.item()!r}" if array.size == 1 else f"checksum {_checksum(array, 0):08x}"
+
+
+def _checksum(array: Array, running: int) -> int:
+    # Padding, within records and long doubles, holds arbitrary bytes.
+    if array.dtype.names is not None:
+        for name in array.dtype.names:
+            running = _checksum(array[name], running)
+        return running
+    if array.dtype.char in "gG":
+        array = array.astype(np.complex128)
+    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, running)

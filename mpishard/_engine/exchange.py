@@ -1,0 +1,127 @@
+"""The box exchange: fill the local arrays of one layout from those of another."""
+
+from collections.abc import Sequence
+
+from mpishard._comm.mesh import DeviceMesh
+from mpishard._device.host import HOST
+from mpishard._device.interface import Array
+from mpishard._device.selection import device_of, may_overlap
+from mpishard._engine.messages import Parcel, all_gather, broadcast, copy_into, landing_for, packed, parcels, transfer
+from mpishard._layout.boxes import Box, intersect, slices_within
+from mpishard._layout.layout import Layout, box_of, holds, rank_of, ranks_meeting
+from mpishard._layout.plans import (
+    Plan,
+    before_broadcast,
+    is_local,
+    piece_between,
+    plan_between_meshes,
+    plan_exchange,
+    plan_gathering,
+    plan_scattering,
+)
+
+
+def exchange(
+    mesh: DeviceMesh, source: Array, source_layout: Layout, target: Array, target_layout: Layout, strided: bool = False
+) -> None:
+    """Both layouts have one global shape and both arrays one dtype; they may overlap. Nothing is summed.
+
+    `strided`, the same on every rank, says that the source is not C-ordered and should be packed bit by bit.
+    """
+    link, rank = mesh._link, mesh._link.rank
+    if is_local(source_layout, target_layout):
+        if kept := plan_exchange(source_layout, target_layout, rank).kept:
+            copy_into(target[(*kept[1], ...)], source[(*kept[0], ...)])
+        return
+    with link.step(source.dtype, source_layout, target_layout):
+        rooted = before_broadcast(source_layout, target_layout)
+        if strided:
+            _carry_out(mesh, _in_small_messages(plan_exchange(source_layout, rooted, rank)), source, target)
+        else:
+            _move(mesh, source, source_layout, target, rooted)
+        if rooted is not target_layout:
+            roots = {axis: index for axis, index in rooted._owned if (axis, index) not in target_layout._owned}
+            root = rank_of(list(roots.values()), tuple(mesh._shape[axis] for axis in roots))
+            transport = link.along(tuple(roots))
+            if holds(target_layout, rank):
+                broadcast(transport, mesh._device, target, root)
+
+
+def _in_small_messages(plan: Plan) -> Plan:
+    sends, receives = (tuple(piece._replace(dense=False) for piece in pieces) for pieces in (plan.sends, plan.receives))
+    return Plan(sends, receives, plan.kept)
+
+
+def _move(mesh: DeviceMesh, source: Array, source_layout: Layout, target: Array, target_layout: Layout) -> None:
+    link, rank, device = mesh._link, mesh._link.rank, mesh._device
+    gathering = plan_gathering(source_layout, target_layout, rank)
+    if gathering is not None and gathering.mesh_axes:
+        transport = link.along(gathering.mesh_axes)
+        if gathering.pieces and target.nbytes:
+            mine = device_of(source).clone(source) if may_overlap(source, target) else source
+            all_gather(transport, device, target, mine, gathering.pieces, gathering.runs)
+        return
+    plan = plan_exchange(source_layout, target_layout, rank)
+    scattering = plan_scattering(source_layout, target_layout)
+    if scattering is None or not 0 < sum(scattering[1].counts) * source.itemsize <= link.transport.limit(device):
+        _carry_out(mesh, plan, source, target)
+        return
+    root, runs = scattering
+    if rank == root:
+        link.transport.scatter(packed(source), runs, root)
+        _carry_out(mesh, Plan((), (), plan.kept), source, target)
+    else:
+        # A rank that awaits a broadcast has a full target, but no part in the scatter.
+        part = target if holds(target_layout, rank) else target[:0]
+        landing = landing_for(part)
+        link.transport.scatter(landing, runs, root)
+        if landing is not part:
+            copy_into(part, landing)
+
+
+def exchange_between_meshes(
+    mesh: DeviceMesh,
+    source: Array,
+    source_layout: Layout,
+    target_mesh: DeviceMesh,
+    target: Array,
+    target_layout: Layout,
+) -> None:
+    """The same onto another mesh of the same ranks."""
+    target_ranks = {world_rank: rank for rank, world_rank in enumerate(target_mesh._world_ranks)}
+    renumbering = tuple(target_ranks[world_rank] for world_rank in mesh._world_ranks)
+    with mesh._link.step(source.dtype, source_layout, target_layout, target_mesh._listed()):
+        _carry_out(mesh, plan_between_meshes(source_layout, target_layout, mesh._rank, renumbering), source, target)
+
+
+def exchange_boxes(
+    mesh: DeviceMesh, arrays: Sequence[Array], boxes: Sequence[tuple[int, Box]], target: Array, layout: Layout
+) -> None:
+    """Fill `target` from disjoint (rank, box) pairs, which form no layout; `arrays` hold this rank's boxes in order."""
+    rank, device = mesh._rank, mesh._device
+    wanted = box_of(layout, rank)
+    sends, receives = [], []
+    with mesh._link.step(target.dtype, layout):
+        for array, box in zip(arrays, (box for holder, box in boxes if holder == rank), strict=True):
+            array = array if device_of(array) is HOST else device.adopt(array)
+            for peer in ranks_meeting(layout, box, {}):
+                if peer != rank:
+                    sends += parcels(filter(None, [piece_between(peer, box, box_of(layout, peer))]), array)
+                elif (common := intersect(box, wanted)) is not None:
+                    copy_into(target[(*slices_within(common, wanted), ...)], array[(*slices_within(common, box), ...)])
+        if holds(layout, rank):
+            pieces = (piece_between(holder, wanted, box) for holder, box in boxes if holder != rank)
+            receives = parcels(filter(None, pieces), target)
+        transfer(mesh._link.transport, device, sends, receives)
+
+
+def _carry_out(mesh: DeviceMesh, plan: Plan, source: Array, target: Array) -> None:
+    sends = parcels(plan.sends, source)
+    kept = None if plan.kept is None else (target[(*plan.kept[1], ...)], source[(*plan.kept[0], ...)])
+    if may_overlap(source, target):
+        # All that is read must be read before anything is written.
+        sends = [Parcel(peer, device_of(view).clone(view), dense) for peer, view, dense in sends]
+        if kept is not None:
+            copy_into(*kept)
+            kept = None
+    transfer(mesh._link.transport, mesh._device, sends, parcels(plan.receives, target), kept)

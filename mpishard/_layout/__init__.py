@@ -1,0 +1,1 @@
+"""Integer geometry and transfer plans: no MPI and no array data."""

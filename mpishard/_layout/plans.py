@@ -1,0 +1,172 @@
+"""One rank's part in moving an array from one layout to another, found by intersecting boxes."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from mpishard._layout.boxes import Box, Slices, flat_offset, intersect, is_run, slices_within, volume
+from mpishard._layout.layout import (
+    Layout,
+    Split,
+    box_of,
+    coords_of,
+    copying_axes,
+    holds,
+    make_layout,
+    ranks_meeting,
+    splitting_axes,
+    with_splits,
+)
+
+
+class Piece(NamedTuple):
+    """A part of this rank's local array that goes to, or comes from, `peer`."""
+
+    peer: int
+    slices: Slices
+    # One C-order run at both ends. Both ends can tell, so it may decide how the piece is cut into messages.
+    dense: bool
+
+
+class Plan(NamedTuple):
+    sends: tuple[Piece, ...]
+    receives: tuple[Piece, ...]
+    kept: tuple[Slices, Slices] | None  # within the source, and within the target
+
+
+class Runs(NamedTuple):
+    """Where each rank's piece lies in one flat buffer, in elements."""
+
+    counts: tuple[int, ...]
+    offsets: tuple[int, ...]
+
+    @staticmethod
+    def of_counts(counts: Sequence[int]) -> "Runs":
+        """Pieces that follow each other in rank order."""
+        return Runs(tuple(counts), (0, *itertools.accumulate(counts[:-1])))
+
+
+class Gathering(NamedTuple):
+    """An exchange in which the ranks along `mesh_axes` all end with each other's pieces."""
+
+    mesh_axes: tuple[int, ...]
+    pieces: tuple[Slices, ...]  # within the target, in the order of those ranks
+    runs: Runs | None
+
+
+def piece_between(peer: int, mine: Box, theirs: Box) -> Piece | None:
+    """What the box that this rank holds has in common with the box of `peer`."""
+    common = intersect(mine, theirs)
+    if common is None:
+        return None
+    return Piece(peer, slices_within(common, mine), is_run(common, mine) and is_run(common, theirs))
+
+
+@lru_cache(maxsize=1024)
+def plan_exchange(source: Layout, target: Layout, rank: int) -> Plan:
+    """Where the source has copies, a rank reads the copy at its own coordinates.
+
+    That spreads the load, and keeps the contributions along a partial mesh axis apart.
+    """
+    coords = coords_of(rank, source._mesh_shape)
+    own_copy = {axis: coords[axis] for axis in copying_axes(source)}
+    held, wanted = box_of(source, rank), box_of(target, rank)
+    return _plan(
+        rank,
+        held,
+        wanted,
+        {peer: box_of(target, peer) for peer in ranks_meeting(target, held, own_copy)},
+        {peer: box_of(source, peer) for peer in ranks_meeting(source, wanted, own_copy)},
+    )
+
+
+@lru_cache(maxsize=16)
+def plan_between_meshes(source: Layout, target: Layout, rank: int, target_ranks: tuple[int, ...]) -> Plan:
+    """The same across two meshes: source rank `r` is target rank `target_ranks[r]`. Peers are source ranks."""
+    source_ranks = {theirs: ours for ours, theirs in enumerate(target_ranks)}
+    coords = coords_of(rank, source._mesh_shape)
+    own_copy = {axis: coords[axis] for axis in copying_axes(source)}
+    held, wanted = box_of(source, rank), box_of(target, target_ranks[rank])
+    readers = {
+        source_ranks[peer]: box_of(target, peer)
+        for peer in ranks_meeting(target, held, {})
+        if all(coords_of(source_ranks[peer], source._mesh_shape)[axis] == index for axis, index in own_copy.items())
+    }
+    return _plan(rank, held, wanted, readers, {p: box_of(source, p) for p in ranks_meeting(source, wanted, own_copy)})
+
+
+def _plan(rank: int, held: Box, wanted: Box, readers: Mapping[int, Box], writers: Mapping[int, Box]) -> Plan:
+    def pieces(mine: Box, peers: Mapping[int, Box], direction: int) -> tuple[Piece, ...]:
+        # Starting from one's neighbour keeps all ranks from addressing rank 0 at once.
+        ordered = sorted(peers.keys() - {rank}, key=lambda peer: (direction * (peer - rank) < 0, direction * peer))
+        return tuple([piece for peer in ordered if (piece := piece_between(peer, mine, peers[peer]))])
+
+    common = intersect(held, wanted)
+    kept = None if common is None else (slices_within(common, held), slices_within(common, wanted))
+    return Plan(pieces(held, readers, 1), pieces(wanted, writers, -1), kept)
+
+
+@lru_cache(maxsize=1024)
+def is_local(source: Layout, target: Layout) -> bool:
+    """Whether the layouts' forms show that every rank already holds all that it needs."""
+    return 0 in source._shape or (
+        set(source._owned) <= set(target._owned)
+        and all(not old.mesh_axes or old == new for old, new in zip(source._splits, target._splits, strict=True))
+    )
+
+
+@lru_cache(maxsize=256)
+def before_broadcast(source: Layout, target: Layout) -> Layout:
+    """`target`, but still owned along the mesh axes that go from one owner to a copy on each index."""
+    copies = copying_axes(target)
+    spreading = [(axis, index) for axis, index in source._owned if axis in copies]
+    return make_layout(target._mesh_shape, target._splits, target._partial, (*target._owned, *spreading))
+
+
+@lru_cache(maxsize=256)
+def plan_gathering(source: Layout, target: Layout, rank: int) -> Gathering | None:
+    """The exchange as an Allgatherv; None, on every rank alike, unless it only makes split axes whole."""
+    joined = [
+        old if old == new else Split.whole(old.length) for old, new in zip(source._splits, target._splits, strict=True)
+    ]
+    if target is not with_splits(source, joined):
+        return None
+    mesh_axes = tuple(sorted({*splitting_axes(source)} - {*splitting_axes(target)}))
+    outer = box_of(target, rank)
+    if not holds(source, rank) or not volume(outer):
+        return Gathering(mesh_axes, (), None)
+    boxes = [box_of(source, peer) for peer in ranks_along(mesh_axes, rank, source._mesh_shape)]
+    return Gathering(mesh_axes, tuple(slices_within(box, outer) for box in boxes), _runs(boxes, outer))
+
+
+@lru_cache(maxsize=256)
+def plan_scattering(source: Layout, target: Layout) -> tuple[int, Runs] | None:
+    """The root and pieces of a Scatterv, if one rank holds the source and each piece is a run with one reader."""
+    mesh_shape = source._mesh_shape
+    if len(source._owned) < len(mesh_shape) or copying_axes(target) or not splitting_axes(target):
+        return None
+    (root,) = ranks_meeting(source, ((0, 1),) * len(source._shape), {})
+    everyone = range(math.prod(mesh_shape))
+    runs = _runs([box_of(target, rank) for rank in everyone], box_of(source, root))
+    return None if runs is None else (root, runs)
+
+
+def ranks_along(mesh_axes: Iterable[int], rank: int, mesh_shape: tuple[int, ...]) -> list[int]:
+    """The ranks whose coordinates differ from `rank`'s only along `mesh_axes`, the first axis slowest."""
+    coords = coords_of(rank, mesh_shape)
+    ranks = [rank]
+    for axis in mesh_axes:
+        stride = math.prod(mesh_shape[axis + 1 :])
+        ranks = [base + (index - coords[axis]) * stride for base in ranks for index in range(mesh_shape[axis])]
+    return ranks
+
+
+def _runs(boxes: list[Box], outer: Box) -> Runs | None:
+    if not all(is_run(box, outer) for box in boxes):
+        return None
+    counts = tuple(map(volume, boxes))
+    return Runs(
+        counts, tuple(flat_offset(box, outer) if count else 0 for box, count in zip(boxes, counts, strict=True))
+    )

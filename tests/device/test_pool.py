@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+from mpishard._device import pool
+
+BYTES = np.dtype(np.uint8)
+
+
+@pytest.fixture(autouse=True)
+def empty_pool():
+    pool._idle.clear()
+
+
+@pytest.mark.parametrize("keep", [lambda a: a[5:][::2], memoryview, np.from_dlpack, lambda a: a.view(np.int8).T])
+def test_memory_is_reused_only_when_nothing_refers_to_it(keep):
+    first = pool.empty((1 << 20,), BYTES)
+    address, kept = first.ctypes.data, keep(first)
+    del first
+    second = pool.empty((1 << 20,), BYTES)
+    assert second.ctypes.data != address
+    del kept
+    assert pool.empty((1 << 20,), BYTES).ctypes.data == address
+
+
+def test_idle_memory_is_capped_and_given_back_on_a_miss():
+    arrays = [pool.empty((100 << 20,), BYTES) for _ in range(5)]
+    arrays.clear()
+    assert [memory.size >> 20 for memory in pool._idle] == [100, 100]
+    larger = pool.empty((150 << 20,), BYTES)
+    assert (larger.nbytes >> 20, pool._idle) == (150, [])

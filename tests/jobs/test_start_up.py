@@ -1,0 +1,56 @@
+"""Importing, the first mesh, and the doctor."""
+
+import pytest
+
+from tests.support.jobs import SIMULATED, launch
+
+FIRST_MESH = ("-c", "import mpishard; mpishard.DeviceMesh()")
+DOCTOR = ("-m", "mpishard", "doctor")
+
+
+def test_importing_starts_neither_mpi_nor_cuda():
+    check = "import sys, mpishard, mpishard.testing; sys.exit(bool({'mpi4py.MPI', 'cupy'} & sys.modules.keys()))"
+    assert launch("-c", check, ranks=0, env={"PYTHONPATH": str(SIMULATED)})[:2] == (0, "")
+
+
+@pytest.mark.parametrize("ranks", [0, 3])
+def test_the_doctor_reports_once(ranks):
+    result = launch(*DOCTOR, ranks=ranks)
+    assert result.status == 0
+    for words in (f"{max(ranks, 1)} on 1 host", "BLAS threads", "no: MPIX_Query_cuda_support", "arrived intact"):
+        assert result.output.count(words) == 1
+
+
+def test_the_doctor_shows_each_ranks_gpu():
+    env = {"PYTHONPATH": str(SIMULATED), "MPISHARD_DEVICE": "", "MPISHARD_CUDA_AWARE": "1"}
+    result = launch(*DOCTOR, env=env)
+    assert result.status == 0
+    assert "cuda:0: ranks 0,2; cuda:1: ranks 1" in result.output
+    assert "yes: MPISHARD_CUDA_AWARE says so" in result.output
+
+
+def test_the_doctor_finds_damaged_data():
+    sabotage = (
+        "import sys, mpishard._device.host as host, mpishard.__main__ as main\n"
+        "host.Host.copy = lambda self, target, source: target.fill(0)\n"
+        "sys.exit(main._main(['doctor']))"
+    )
+    result = launch("-c", sabotage)
+    assert result.status != 0
+    assert "received wrong data" in result.output
+
+
+@pytest.mark.parametrize("command", [FIRST_MESH, DOCTOR], ids=["first mesh", "doctor"])
+@pytest.mark.parametrize(
+    ("env", "words"),
+    [
+        ({"MPI4PY_LIBMPI": "no-such-libmpi.so"}, "pip install mpich"),
+        ({"OMPI_COMM_WORLD_SIZE": "3"}, "Use the mpiexec that comes with that library"),
+        ({"MPISHARD_TIMEOUT": "soon"}, "MPISHARD_TIMEOUT must be a positive number of seconds, not 'soon'"),
+    ],
+    ids=["no library", "foreign launcher", "bad variable"],
+)
+def test_a_broken_set_up_is_explained(command, env, words):
+    result = launch(*command, ranks=0, env=env)
+    assert result.status != 0
+    assert words in result.output

@@ -1,0 +1,56 @@
+"""Real MPI jobs, started from a test that does not itself run under mpiexec."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SIMULATED = ROOT / "tests/support/simulated"
+
+
+class Job(NamedTuple):
+    status: int
+    output: str  # both streams
+    seconds: float
+
+
+def launch(*arguments, ranks=3, env=None, cwd=None, seconds=90):
+    """Python with these arguments, under mpiexec unless `ranks` is 0. A job that hangs fails the test."""
+    mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    command = [mpiexec, "-n", str(ranks)] * bool(ranks) + [sys.executable, *map(str, arguments)]
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("MPISHARD_", "PYTEST_"))}
+    environment = inherited | {"MPISHARD_DEVICE": "cpu"} | (env or {})
+    start = time.monotonic()
+    with subprocess.Popen(
+        command,
+        env=environment,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as job:
+        try:
+            output, _ = job.communicate(timeout=seconds)
+        except subprocess.TimeoutExpired:
+            job.terminate()
+            pytest.fail(f"the job hung:\n{job.communicate(timeout=20)[0]}")
+    return Job(job.returncode, output, time.monotonic() - start)
+
+
+def run_script(folder, source, **options):
+    (folder / "script.py").write_text(textwrap.dedent(source).lstrip("\n"))
+    return launch("script.py", cwd=folder, **options)
+
+
+def line_of(folder, text, name="script.py"):
+    """Where `text` stands in the script, as messages name it."""
+    (number,) = [n for n, line in enumerate((folder / name).read_text().splitlines(), 1) if text in line]
+    return f"{name}:{number}"
