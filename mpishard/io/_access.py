@@ -1,0 +1,125 @@
+"""The collective steps of one save or load. Whatever fails in one is explained, and raised on every rank."""
+
+import errno
+import importlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from mpishard._comm.mesh import DeviceMesh
+
+T = TypeVar("T")
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_REMEDIES = {
+    errno.ENOSPC: "free some space, or save elsewhere",
+    errno.EDQUOT: "free some space, or save elsewhere",
+    errno.EFBIG: "raise the limit on file sizes, or save elsewhere",
+}
+
+
+@dataclass(frozen=True)
+class Access:
+    """`verb` and `path` word the errors: an OSError is the system's, and a ValueError the content's."""
+
+    mesh: DeviceMesh
+    verb: str
+    path: Path
+    _failures: list[type[Exception]] = field(default_factory=list)  # shared with the copies made by `replace`
+
+    @property
+    def is_root(self) -> bool:
+        return self.mesh._rank == 0
+
+    def from_root(self, compute: Callable[[], T]) -> T:
+        with self._noting_failure():
+            return self.mesh._link.from_root(lambda: self._explained(compute), 0)
+
+    def from_each(self, compute: Callable[[], T]) -> list[T]:
+        with self._noting_failure():
+            return self.mesh._link.from_each(lambda: self._explained(compute))
+
+    def agreed(self, compute: Callable[[], T]) -> T:
+        with self._noting_failure():
+            return self.mesh._link.agreed(lambda: self._explained(compute))
+
+    def reach(self, find: Callable[[], T]) -> T:
+        """Like `agreed`, for finding on every rank what root has just found or made."""
+
+        def found() -> T:
+            try:
+                return find()
+            except (FileNotFoundError, NotADirectoryError, ValueError) as error:
+                reason = (
+                    f"rank {self.mesh._rank} does not see the same files as rank 0; pass one path on every rank, "
+                    "in a folder that all of them share and that no other job is saving to"
+                )
+                raise FileNotFoundError(errno.ENOENT, reason) from error
+
+        return self.agreed(found)
+
+    @contextmanager
+    def undoing(self, undo: Callable[[], None]) -> Iterator[None]:
+        """If the block fails, root calls `undo`."""
+
+        def attempt() -> None:
+            with suppress(OSError):  # the first error is the one to report
+                undo()
+
+        try:
+            yield
+        except BaseException:
+            # Only a failure that all ranks know of lets them wait for root.
+            if self._failures:
+                self.from_root(attempt)
+            elif self.is_root:
+                attempt()
+            raise
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._failures.append(type(error))
+            raise
+
+    def _explained(self, compute: Callable[[], T]) -> T:
+        try:
+            return compute()
+        except (ImportError, MemoryError):
+            raise
+        except Exception as error:
+            opening = f"cannot {self.verb} {str(self.path)!r}"
+            # The formats' libraries report bad content with many types, among them an OSError without a number.
+            if not isinstance(error, OSError) or not error.errno:
+                raise ValueError(f"{opening}: {error}") from error
+            where = f" ({os.fsdecode(error.filename)!r})" if _is_another(error.filename, self.path) else ""
+            remedy = f"; {_REMEDIES[error.errno]}" if error.errno in _REMEDIES else ""
+            raise OSError(error.errno, f"{opening}: {error.strerror}{where}{remedy}") from error
+
+
+def _is_another(filename: object, path: Path) -> bool:
+    return isinstance(filename, (str, Path)) and Path(filename) != path
+
+
+def as_path(path: object) -> Path:
+    if not isinstance(path, (str, bytes, os.PathLike)):
+        raise TypeError(f"each rank opens the file itself, so pass a str or a Path, not a {type(path).__name__}")
+    if not os.fspath(path):
+        raise ValueError("the path is empty; pass '.' for the current folder")
+    return Path(os.fsdecode(path))
+
+
+def optional(package: str, extra: str) -> Any:
+    """A package that only one of mpishard's extras installs."""
+    try:
+        return importlib.import_module(package)
+    except ImportError as error:
+        raise ImportError(
+            f"this file needs the {package} package ({error}); install it with: pip install 'mpishard[{extra}]'",
+            name=package,
+        ) from error

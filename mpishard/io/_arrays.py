@@ -1,0 +1,121 @@
+"""One array to or from a file, in the format that its extension names."""
+
+import importlib
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, Protocol, cast
+
+from mpishard._array.distarray import DistArray
+from mpishard._comm.mesh import DeviceMesh, mesh_or_default
+from mpishard._layout.requests import Placements, layout_for
+from mpishard.io._access import Access, PathLike, as_path, optional
+from mpishard.io._progress import Bar, progress_bar
+from mpishard.io._stored import Source
+from mpishard.io._transfer import open_everywhere, read_array, shape_of
+
+
+class _FormatModule(Protocol):
+    def open_array(self, path: Path, name: str | None) -> Source:
+        """Local."""
+
+    def save(self, access: Access, x: DistArray, name: str | None, bar: Bar) -> None:
+        """Collective."""
+
+
+class _Format(NamedTuple):
+    name: str  # also that of its module, and of its extra
+    endings: tuple[str, ...]
+    packages: tuple[str, ...]
+
+    def module(self) -> _FormatModule:
+        for package in self.packages:
+            optional(package, self.name)
+        return cast(_FormatModule, importlib.import_module(f"mpishard.io._{self.name}"))
+
+
+_FORMATS = (
+    _Format("npy", (".npy",), ()),
+    _Format("safetensors", (".safetensors", ".safetensors.index.json"), ("safetensors", "ml_dtypes")),
+    _Format("hdf5", (".h5", ".hdf5"), ("h5py",)),
+    _Format("zarr", (".zarr",), ("zarr",)),
+)
+
+
+def save(path: PathLike, x: DistArray, name: str | None = None, *, progress: bool = False) -> None:
+    """Write `x` to a .npy, .safetensors, .h5, .hdf5 or .zarr path, whole or not at all. Collective.
+
+    The save replaces the array of that name and keeps the container's other contents. If it fails, or the job is
+    killed, what was there stays whole. Every rank must see the folder.
+
+    Args:
+        name: the array's name in the container. None means its only array, or else a new one: the root array of
+            a Zarr store, "data" in the other containers.
+        progress: show a bar on mesh rank 0.
+
+    Raises:
+        OSError: on every rank, for what the system refuses, such as a full disk.
+        ValueError: on every rank, for what the format cannot hold, or a container that is damaged.
+    """
+    if not isinstance(x, DistArray):
+        raise TypeError(f"save takes a path and a DistArray, not {type(x).__name__}; make one with distribute")
+    access, format_ = _begin(x._mesh, "save", path, name)
+    with progress_bar(access, progress, x.nbytes) as bar:
+        format_.save(access, x, name, bar)
+
+
+def load(
+    path: PathLike,
+    name: str | None = None,
+    *,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+    progress: bool = False,
+) -> DistArray:
+    """Read an array from a .npy, .safetensors, .h5, .hdf5 or .zarr path; each rank reads its share. Collective.
+
+    Args:
+        path: may also be the `.safetensors.index.json` of a model in several files.
+        name: the array's name in the container; None if that holds only one.
+        placements: one for each mesh axis, or another array's `.layout`. None splits array axis `i` over mesh axis `i`.
+        progress: show a bar on mesh rank 0.
+
+    Raises:
+        OSError: on every rank, for what the system refuses, such as a missing file.
+        ValueError: on every rank, for a damaged file, an unknown name, or pickled objects.
+    """
+    mesh = mesh_or_default(mesh)
+    access, format_ = _begin(mesh, "load", path, name)
+    with ExitStack() as stack:
+        source = open_everywhere(access, stack, partial(format_.open_array, access.path), name)
+        layout = mesh._link.agreed(lambda: layout_for(shape_of(source), mesh._shape, placements))
+        bar = stack.enter_context(progress_bar(access, progress, source.nbytes))
+        return read_array(access, source, layout, bar)
+
+
+def _begin(mesh: DeviceMesh, verb: str, path: PathLike, name: str | None) -> tuple[Access, _FormatModule]:
+    """Check the arguments together: a library may be missing on some nodes, and each format has its own steps."""
+
+    def request() -> tuple[str, str | None]:
+        if not isinstance(name, (str, type(None))):
+            raise TypeError(f"name must be a str or None, not {name!r}")
+        format_ = _format_of(as_path(path))
+        format_.module()
+        return format_.name, name
+
+    requests = mesh._link.from_each(request)
+    for rank, asked in enumerate(requests):
+        if asked != requests[0]:
+            raise ValueError(
+                f"ranks 0 and {rank} {verb} different things (format and name {requests[0]} and {asked}); "
+                "pass the same path and name on every rank"
+            )
+    return Access(mesh, verb, as_path(path)), _format_of(as_path(path)).module()
+
+
+def _format_of(path: Path) -> _Format:
+    for format_ in _FORMATS:
+        if path.name.lower().endswith(format_.endings):
+            return format_
+    endings = ", ".join(ending for format_ in _FORMATS for ending in format_.endings)
+    raise ValueError(f"cannot tell the format of {str(path)!r}; end its name with one of {endings}")

@@ -1,0 +1,273 @@
+"""Checkpoints: each save writes a new folder of .npy files, and then switches the manifest to it."""
+
+import errno
+import json
+import math
+import zlib
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from mpishard._array.distarray import DistArray, wrap
+from mpishard._comm.mesh import DeviceMesh, mesh_or_default
+from mpishard._device.interface import DType
+from mpishard._device.selection import as_array, device_of
+from mpishard._engine.agreement import check_same_everywhere, check_same_request
+from mpishard._layout.layout import Layout, on_one_rank, replicated
+from mpishard._layout.requests import layout_for
+from mpishard.io import _npy
+from mpishard.io._access import Access, PathLike, as_path, optional
+from mpishard.io._crc import RunningCrc, combined
+from mpishard.io._flat import FlatArray, read_at, size_of
+from mpishard.io._manifest import (
+    MANIFEST,
+    clear_for_save,
+    file_name,
+    manifest_text,
+    new_folder_name,
+    read_manifest,
+    remove_arrays,
+)
+from mpishard.io._progress import Bar, progress_bar
+from mpishard.io._replace import fill, replacing_file, sync
+from mpishard.io._single_file import write_file
+from mpishard.io._state import (
+    Entry,
+    Key,
+    NestedPlacements,
+    asked_placements,
+    decoded,
+    describe_layout,
+    distributed_within,
+    encoded,
+    saved_layout,
+    spelled,
+)
+from mpishard.io._transfer import open_everywhere, read_array, shape_of
+
+
+def save_checkpoint(dir: PathLike, state: Mapping[str, Any], *, progress: bool = False) -> None:
+    """Store a nested dict of DistArrays, plain arrays and JSON values in a folder, whole or not at all. Collective.
+
+    It replaces the folder's checkpoint and deletes nothing else. If it fails, or the job is killed, the earlier
+    checkpoint stays whole. The ranks of the DistArrays' mesh call it, or with none those of the default mesh.
+
+    Args:
+        dir: a folder that every rank sees; it is made if need be.
+        state: its keys are any strings. All but its DistArrays must be the same on every rank.
+        progress: show a bar on mesh rank 0.
+    """
+    mesh = next((array._mesh for array in distributed_within(state)), None) or mesh_or_default(None)
+    access = Access(mesh, "save the checkpoint", mesh._link.agreed(lambda: as_path(dir)))
+    tree, arrays = _take_apart(mesh, state)
+    directory = access.path
+    access.from_root(lambda: _make_folder(directory))
+    folder = directory / access.from_root(new_folder_name)
+
+    def abandon() -> None:
+        # The manifest may have been switched already, and only the sync after that have failed.
+        if not _is_current(folder):
+            remove_arrays([folder])
+
+    def start() -> list[Path]:
+        superseded = clear_for_save(directory)
+        folder.mkdir()
+        for entry, _ in arrays:
+            (folder / entry["file"]).touch()
+        sync(folder)
+        sync(directory)
+        return superseded
+
+    with progress_bar(access, progress, sum(x.nbytes for _, x in arrays)) as bar:
+        with access.undoing(abandon), replacing_file(access, directory / MANIFEST) as manifest:
+            superseded = access.from_root(start)
+            for entry, x in arrays:
+                entry["crc32"] = _write(replace(access, mesh=x._mesh), folder / entry["file"], x, bar)
+            access.from_root(lambda: fill(manifest, manifest_text(folder.name, tree)))
+        access.from_root(lambda: remove_arrays(superseded))
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync(folder.parent)
+
+
+def _is_current(folder: Path) -> bool:
+    try:
+        return read_manifest(folder.parent)[0] == folder.name
+    except (FileNotFoundError, ValueError):
+        return False
+
+
+def _take_apart(mesh: DeviceMesh, state: object) -> tuple[Any, list[tuple[Entry, DistArray]]]:
+    """The encoded state, and its arrays with their entries in it, in an order that all ranks share."""
+    found: dict[Key, tuple[Entry, Any]] = {}
+
+    def entry_for(key: Key, value: Any) -> Entry:
+        found[key] = _describe(mesh, key, value), value
+        return found[key][0]
+
+    def encode() -> Any:
+        if not isinstance(state, Mapping):
+            raise TypeError(f"state must be a dict, not a {type(state).__name__}; wrap it in one")
+        return encoded(state, entry_for)
+
+    tree = mesh._link.agreed(encode)
+    mine = {key: found[key][0] for key in sorted(found)}
+    roots = mesh._link.from_root(lambda: mine, 0)
+    mesh._link.agreed(lambda: _check_same_arrays(roots, mine, mesh._rank))
+    check_same_request(mesh, f"values with checksum {zlib.crc32(json.dumps(tree, sort_keys=True).encode()):08x}")
+    arrays = []
+    for number, (key, entry) in enumerate(mine.items()):
+        entry["file"], value = f"{number}.npy", found[key][1]
+        if not isinstance(value, DistArray):
+            check_same_everywhere(mesh, plain := as_array(value))
+            # Root's copy alone is written: were the ranks' to differ, a mixture would be nobody's.
+            owner = on_one_rank(plain.shape, mesh._shape, 0) if plain.ndim else replicated((), mesh._shape)
+            value = wrap(plain, owner, mesh)
+        arrays.append((entry, value))
+    return tree, arrays
+
+
+def _describe(mesh: DeviceMesh, key: Key, value: Any) -> Entry:
+    if isinstance(value, DistArray):
+        if sorted(value._mesh._world_ranks) != sorted(mesh._world_ranks):
+            raise ValueError(
+                f"{spelled(key)} is on {value._mesh}, and another array on {mesh}; "
+                "give the arrays of each set of ranks a checkpoint of their own"
+            )
+        entry = {"kind": "distributed", **describe_layout(value._layout)}
+    elif isinstance(value, np.generic):
+        entry, value = {"kind": "scalar"}, np.asarray(value)
+    else:
+        entry = {"kind": "plain", "device": device_of(as_array(value)).kind}
+    dtype = value.dtype
+    if _is_from_ml_dtypes(dtype):
+        entry["dtype"] = dtype.name
+    elif not _npy.can_hold(dtype):
+        raise ValueError(f"{spelled(key)} has dtype {dtype}, which a checkpoint cannot hold; convert it with astype")
+    return entry | {"shape": list(value.shape), "itemsize": dtype.itemsize}
+
+
+def _is_from_ml_dtypes(dtype: DType) -> bool:
+    return dtype.type.__module__ == "ml_dtypes" and dtype.isnative
+
+
+def _check_same_arrays(roots: dict[Key, Entry], mine: dict[Key, Entry], rank: int) -> None:
+    for key in [*roots, *mine]:
+        if roots.get(key) != mine.get(key):
+            raise ValueError(
+                f"{spelled(key)} is not the same array on rank 0 ({roots.get(key)}) and rank {rank} ({mine.get(key)}); "
+                "pass the same state on every rank, and join pieces that differ with from_local"
+            )
+
+
+def _write(access: Access, path: Path, x: DistArray, bar: Bar) -> int:
+    """Write one .npy file, and return its CRC."""
+    # A header cannot name bfloat16 and its kin, so it declares plain bytes, and the manifest has the name.
+    declared = np.dtype((np.void, x.itemsize)) if _is_from_ml_dtypes(x.dtype) else x.dtype
+    header = access.agreed(lambda: _npy.header_for(x.shape, declared))
+    crc = RunningCrc()
+    write_file(access, path, x, x.dtype, partial(_npy.write_header, header, x.nbytes), bar, crc)
+    return combined(header, access.from_each(lambda: crc.share(len(header) + x.nbytes)), x.nbytes)
+
+
+def load_checkpoint(
+    dir: PathLike, *, mesh: DeviceMesh | None = None, placements: NestedPlacements = None, progress: bool = False
+) -> dict[str, Any]:
+    """The state that `save_checkpoint` stored, on any number of ranks and either device. Collective.
+
+    Args:
+        placements: for all the DistArrays, or a dict nested like the state with those for some of them. The others
+            get their saved placements where those fit the mesh, and else the default ones.
+        progress: show a bar on mesh rank 0.
+
+    Raises:
+        FileNotFoundError: on every rank, if the folder holds no checkpoint.
+        ValueError: on every rank, if it is damaged.
+    """
+    mesh = mesh_or_default(mesh)
+    access = Access(mesh, "load the checkpoint", mesh._link.agreed(lambda: as_path(dir)))
+    folder, tree = access.from_root(lambda: read_manifest(access.path))
+    access.reach((access.path / MANIFEST).stat)
+    entries: dict[Key, Entry] = {}
+
+    def survey() -> tuple[dict[Key, Layout], int]:
+        decoded(tree, entries.__setitem__)
+        distributed = {key: entry for key, entry in entries.items() if entry["kind"] == "distributed"}
+        nbytes = sum(math.prod(entry["shape"]) * entry["itemsize"] for entry in entries.values())
+        return {key: saved_layout(entry, mesh._shape) for key, entry in distributed.items()}, nbytes
+
+    saved, nbytes = access.agreed(survey)
+    layouts = mesh._link.agreed(lambda: _with_asked(saved, placements))
+    with progress_bar(access, progress, nbytes) as bar:
+
+        def array_for(key: Key, entry: Entry) -> Any:
+            path = access.path / folder / access.agreed(lambda: file_name(entry))
+            part = replace(access, verb=f"load {spelled(key)} from", path=path)
+            return _read(part, entry, layouts[key], bar) if key in layouts else _read_plain(part, entry, bar)
+
+        return cast(dict[str, Any], decoded(tree, array_for))
+
+
+def _with_asked(saved: dict[Key, Layout], placements: NestedPlacements) -> dict[Key, Layout]:
+    layouts = dict(saved)
+    for key, asked in asked_placements(placements, list(saved)).items():
+        # Placements meant for a whole tree should not fail on a 0-d array in it, which has no axis to split.
+        if asked is not None and saved[key]._shape:
+            try:
+                layouts[key] = layout_for(saved[key]._shape, saved[key]._mesh_shape, asked)
+            except (TypeError, ValueError) as error:
+                error.add_note(f"(in the placements for {spelled(key)}; a dict gives each array its own)")
+                raise
+    return layouts
+
+
+def _read_plain(access: Access, entry: Entry, bar: Bar) -> Any:
+    mesh = access.mesh if entry.get("device") == "cuda" else access.mesh._on_device("cpu")
+    array = _read(replace(access, mesh=mesh), entry, replicated(tuple(entry["shape"]), mesh._shape), bar)._local
+    return array[()] if entry["kind"] == "scalar" else array
+
+
+def _read(access: Access, entry: Entry, layout: Layout, bar: Bar) -> DistArray:
+    """Read one .npy file, and check it."""
+    with ExitStack() as stack:
+        source = cast(FlatArray, open_everywhere(access, stack, partial(_open_part, access.path), None))
+
+        def check_header() -> None:
+            found = (shape_of(source), source.dtype.itemsize, size_of(source.file))
+            _check_intact(found == (layout._shape, entry["itemsize"], source.end))
+            if "dtype" in entry:
+                source.dtype = np.dtype(getattr(optional("ml_dtypes", "safetensors"), entry["dtype"]))
+                _check_intact(_is_from_ml_dtypes(source.dtype) and source.dtype.itemsize == entry["itemsize"])
+
+        access.agreed(check_header)
+        source.crc = crc = RunningCrc()
+        x = read_array(access, source, layout, bar)
+        shares = access.from_each(lambda: crc.share(source.end))
+
+        def check_crc() -> None:
+            _check_intact(combined(read_at(source.file, 0, source.offset), shares, x.nbytes) == entry["crc32"])
+
+        access.agreed(check_crc)
+    return x
+
+
+def _open_part(path: Path, name: str | None) -> FlatArray:
+    try:
+        return _npy.open_array(path, name)
+    except FileNotFoundError as error:
+        # That type would tell a restarting job that there is no checkpoint yet.
+        raise OSError(errno.EIO, "the file is missing, so the checkpoint is damaged; use another") from error
+
+
+def _check_intact(is_intact: bool) -> None:
+    if not is_intact:
+        raise ValueError("it is damaged, as its size or checksum is not the manifest's; use another checkpoint")

@@ -1,0 +1,127 @@
+"""A checkpoint's state as JSON, in which an entry stands for each array. docs/files.md gives the format."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mpishard._array.distarray import DistArray
+from mpishard._device.selection import is_array
+from mpishard._layout.boxes import Shape
+from mpishard._layout.layout import Layout, placements_of
+from mpishard._layout.placements import Owned, Partial, Placement, Replicate, Shard
+from mpishard._layout.requests import Placements, layout_for
+
+Key: TypeAlias = tuple[str | int, ...]  # the way from the state to one of its values
+Entry: TypeAlias = dict[str, Any]
+NestedPlacements: TypeAlias = Placements | Mapping[Any, "NestedPlacements"]
+
+_DEEPEST = 100
+
+
+def spelled(key: Key) -> str:
+    return "state" + "".join(f"[{part!r}]" for part in key)
+
+
+def distributed_within(value: object, depth: int = 0) -> Iterator[DistArray]:
+    """Never fails, whatever `value` is: until a mesh is known, the ranks cannot agree on an error."""
+    if isinstance(value, DistArray):
+        yield value
+    elif isinstance(value, (Mapping, list, tuple)) and depth < _DEEPEST:
+        for item in [value[key] for key in sorted(value, key=repr)] if isinstance(value, Mapping) else value:
+            yield from distributed_within(item, depth + 1)
+
+
+def encoded(value: Any, entry_for: Callable[[Key, Any], Entry], key: Key = ()) -> Any:
+    """Strict JSON, in which every object has one member, whose name tells what it stands for."""
+    if len(key) > _DEEPEST:
+        raise ValueError(f"{spelled(key[:3])}... contains itself, or is nested more than {_DEEPEST} deep; flatten it")
+    if isinstance(value, (DistArray, np.generic)) or is_array(value):
+        return {"array": entry_for(key, value)}
+    if isinstance(value, Mapping):
+        if strays := [name for name in value if not isinstance(name, str)]:
+            raise TypeError(f"{spelled(key)} has the key {strays[0]!r}, but JSON's keys are strings; convert it")
+        return {"dict": {name: encoded(item, entry_for, (*key, name)) for name, item in value.items()}}
+    if isinstance(value, (list, tuple)):
+        items = [encoded(item, entry_for, (*key, index)) for index, item in enumerate(value)]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(float(value))}
+    if value is None or isinstance(value, (bool, int, float, str)):
+        return value
+    raise TypeError(
+        f"{spelled(key)} is a {type(value).__name__}, and a checkpoint holds no pickles; "
+        "turn it into arrays, numbers, strings, lists and dicts"
+    )
+
+
+def decoded(node: Any, array_for: Callable[[Key, Entry], Any], key: Key = ()) -> Any:
+    match node:
+        case {"array": dict(entry)}:
+            return array_for(key, entry)
+        case {"dict": dict(items)}:
+            return {name: decoded(item, array_for, (*key, name)) for name, item in items.items()}
+        case {"tuple": list(items)}:
+            return tuple(decoded(items, array_for, key))
+        case {"float": str(text)}:
+            return float(text)
+        case list():
+            return [decoded(item, array_for, (*key, index)) for index, item in enumerate(node)]
+        case dict():
+            raise ValueError(f"the manifest's entry for {spelled(key)} is of no known kind")
+    return node
+
+
+def describe_layout(layout: Layout) -> Entry:
+    return {
+        "mesh": list(layout._mesh_shape),
+        "placements": [_describe_placement(placement) for placement in placements_of(layout)],
+        "sizes": [list(split.sizes) if split.mesh_axes else None for split in layout._splits],
+    }
+
+
+def _describe_placement(placement: Placement) -> list[str | int]:
+    match placement:
+        case Shard(axis):
+            return ["shard", axis]
+        case Owned(index):
+            return ["owned", index]
+    return ["partial" if isinstance(placement, Partial) else "replicate"]
+
+
+def saved_layout(entry: Entry, mesh_shape: Shape) -> Layout:
+    """As much of the saved layout as fits this mesh."""
+    kinds = {"shard": Shard, "owned": Owned, "partial": Partial, "replicate": Replicate}
+    shape = tuple(entry["shape"])
+    placements = [kinds[kind](*arguments) for kind, *arguments in entry["placements"]]
+    if tuple(entry["mesh"]) == mesh_shape:
+        sizes = {axis: lengths for axis, lengths in enumerate(entry["sizes"]) if lengths is not None}
+        return layout_for(shape, mesh_shape, placements, sizes)
+    if set(placements) == {Replicate()}:
+        return layout_for(shape, mesh_shape, [Replicate()] * len(mesh_shape))
+    fits = len(placements) == len(mesh_shape) and all(
+        placement.index < count
+        for placement, count in zip(placements, mesh_shape, strict=True)
+        if isinstance(placement, Owned)
+    )
+    return layout_for(shape, mesh_shape, placements if fits else None)
+
+
+def asked_placements(placements: NestedPlacements, keys: list[Key], key: Key = ()) -> dict[Key, Placements]:
+    """What `placements` asks for each of the DistArrays at `keys`, all of which lie under `key`."""
+    if not isinstance(placements, Mapping):
+        return dict.fromkeys(keys, placements)
+    branches: dict[object, list[Key]] = {}
+    for whole in keys:
+        if len(whole) > len(key):
+            branches.setdefault(whole[len(key)], []).append(whole)
+    asked: dict[Key, Placements] = {}
+    for name, inner in placements.items():
+        if name not in branches:
+            raise ValueError(
+                f"placements names {spelled((*key, name))}, where the checkpoint has no DistArray; "
+                f"the keys there that lead to one are {list(branches)}"
+            )
+        asked |= asked_placements(inner, branches[name], (*key, name))
+    return asked

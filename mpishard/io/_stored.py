@@ -1,0 +1,87 @@
+"""An array in a file, whatever the format, and how it is found by name."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from mpishard._device.interface import DType
+from mpishard._layout.boxes import Box, Shape
+
+HostArray: TypeAlias = NDArray[Any]
+
+_DEFAULT_NAME = "data"
+_MOST_LISTED = 40
+
+
+class Source(ABC):
+    """An open array of which any rank can read any box."""
+
+    shape: Shape
+    dtype: DType
+    name: str | None = None
+    chunks: Shape | None = None  # None where the elements lie in one run
+    is_transposed = False  # Fortran order: `shape` and boxes are those of the transpose
+    fingerprint: object = None  # differs between ranks that have opened different files
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @abstractmethod
+    def read(self, box: Box, out: HostArray) -> None:
+        """Fill `out`, which is C-ordered and of this dtype."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Sink(ABC):
+    """A new array that the ranks fill with disjoint boxes, each of whole chunks."""
+
+    dtype: DType
+    chunks: Shape | None = None
+
+    @abstractmethod
+    def write(self, box: Box, values: HostArray) -> None:
+        """Store `values`, which are C-ordered and of this dtype."""
+
+
+def check_fixed_size(dtype: DType) -> None:
+    if dtype.hasobject:
+        raise ValueError(
+            f"its dtype, {dtype}, stands for Python objects or values of varying length, and nothing is ever "
+            "unpickled; store the array with a fixed-size dtype"
+        )
+
+
+def unknown_name(name: str | None, names: Collection[str]) -> ValueError:
+    if not names:
+        return ValueError("it holds no arrays")
+    listed = ", ".join(map(repr, sorted(names)[:_MOST_LISTED]))
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    found = f"it holds {len(names)} arrays" if name is None else f"it holds no array named {name!r}"
+    return ValueError(f"{found}; pass one of these as name: {listed}{more}")
+
+
+def name_to_load(name: str | None, names: Collection[str]) -> str:
+    if name is None and len(names) == 1:
+        return next(iter(names))
+    if name is None or name not in names:
+        raise unknown_name(name, names)
+    return name
+
+
+def default_name(names: Collection[str]) -> str:
+    """The name under which a nameless array is saved into a container that holds `names`."""
+    return name_to_load(None, names) if names else _DEFAULT_NAME
+
+
+def name_parts(name: str) -> list[str]:
+    """The groups that lead to an array, and its own name last."""
+    parts = name.removeprefix("/").split("/")
+    if "\0" in name or {"", ".", ".."} & {*parts}:
+        raise ValueError(f"{name!r} is not the name of an array; write it as in 'group/array', without '.' or '..'")
+    return parts

@@ -1,0 +1,170 @@
+"""Zarr stores of versions 2 and 3. Every chunk is a file, so each has exactly one writer."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import zarr
+from zarr.storage import LocalStore
+
+from mpishard._array.distarray import DistArray
+from mpishard._layout.boxes import Box, slices_within, whole_box
+from mpishard.io._access import Access
+from mpishard.io._progress import Bar
+from mpishard.io._replace import real_path, replacing_folder, swap, sync
+from mpishard.io._stored import HostArray, Sink, Source, check_fixed_size, default_name, name_to_load, unknown_name
+from mpishard.io._tiles import Tiling
+from mpishard.io._transfer import write_array
+from mpishard.io._zarr_tree import (
+    array_names,
+    checked_parts,
+    copy_strangers,
+    node_at,
+    quietly,
+    recover_along,
+    root_of,
+    unconsolidated,
+)
+
+
+def _opened(folder: Path, version: Literal[2, 3], writable: bool = False) -> Any:
+    # Given a string, Zarr would take some paths for URLs.
+    store = LocalStore(folder, read_only=not writable)
+    with quietly():
+        return zarr.open_array(store, mode="r+" if writable else "r", zarr_format=version)
+
+
+class _Reader(Source):
+    def __init__(self, folder: Path, name: str | None) -> None:
+        node = root_of(folder)
+        if _names_pickle([node.metadata.get(key) for key in ("compressor", "filters", "codecs")]):
+            raise ValueError("its chunks are pickles, and nothing is ever unpickled; store it with another codec")
+        self._array = array = _opened(folder, node.version)
+        check_fixed_size(array.dtype)
+        self.name, self.shape, self.dtype, self.chunks = name, array.shape, array.dtype, array.chunks
+
+    def read(self, box: Box, out: HostArray) -> None:
+        try:
+            out[...] = self._array[slices_within(box, whole_box(self.shape))]
+        except (RuntimeError, ValueError, EOFError) as error:
+            raise ValueError(f"a chunk is truncated or damaged ({error})") from error
+
+    def close(self) -> None:
+        self._array.store.close()
+
+
+def _names_pickle(codecs: object) -> bool:
+    if isinstance(codecs, dict):
+        codecs = list(codecs.values())
+    return any(map(_names_pickle, codecs)) if isinstance(codecs, list) else codecs in ("pickle", "numcodecs.pickle")
+
+
+def open_array(path: Path, name: str | None) -> Source:
+    recover_along(path, [])
+    if root_of(path).is_array:
+        _check_nameless(name)
+        return _Reader(path, None)
+    name = name_to_load(None, array_names(path)) if name is None else name
+    parts = checked_parts(name)
+    recover_along(path, parts)
+    node = node_at(path.joinpath(*parts))
+    if node is None or not node.is_array:
+        raise unknown_name(name, array_names(path))
+    return _Reader(path.joinpath(*parts), name)
+
+
+def _check_nameless(name: str | None) -> None:
+    if name not in (None, "/"):
+        raise ValueError(f"the store is one nameless array, not a group; leave out name={name!r}, or use another path")
+
+
+class _Writer(Sink):
+    def __init__(self, folder: Path, version: Literal[2, 3]) -> None:
+        # Else Zarr leaves out the chunks that compare equal to the fill value, and some of those differ in their bits.
+        with zarr.config.set({"array.write_empty_chunks": True}):
+            self._folder, self._array = folder, _opened(folder, version, writable=True)
+        self.dtype, self.chunks = self._array.dtype, self._array.shards or self._array.chunks
+
+    def write(self, box: Box, values: HostArray) -> None:
+        files = Tiling(box, self.chunks or ())
+        # One file a call: after an error Zarr would go on writing the others, into a folder that is being removed.
+        for chunk in map(files.tile, range(files.total)):
+            self._array[slices_within(chunk, whole_box(self._array.shape))] = values[slices_within(chunk, box)]
+            position = tuple(start // step for (start, _), step in zip(chunk, files.tile_shape, strict=True))
+            sync(self._folder / self._array.metadata.encode_chunk_key(position))
+
+
+class _Plan(NamedTuple):
+    """One folder is replaced: the array's, or that of the first group on the way to it that does not exist."""
+
+    replaced: list[str]  # from the store to that folder
+    within: list[str]  # from there to the array
+    version: Literal[2, 3]
+
+
+def _is_vacant(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+
+
+def _plan(store: Path, x: DistArray, name: str | None) -> _Plan:
+    recover_along(store, [])
+    if _is_vacant(store):
+        # Version 3 has no settled form for strings and records, so other tools would not open them.
+        return _Plan([], [] if name in (None, "/") else checked_parts(name or ""), 2 if x.dtype.kind in "SUV" else 3)
+    root = root_of(store)
+    if root.is_array:
+        _check_nameless(name)
+        return _Plan([], [], root.version)
+    parts = checked_parts(default_name(array_names(store)) if name is None else name)
+    recover_along(store, parts)
+    for depth in range(1, len(parts) + 1):
+        folder, reached = store.joinpath(*parts[:depth]), "/".join(parts[:depth])
+        if _is_vacant(folder):
+            break
+        node = node_at(folder)
+        if depth < len(parts) and (node is None or node.is_array):
+            raise ValueError(f"{reached!r} is not a group, so it cannot hold {name!r}; choose another name")
+        if depth == len(parts) and (node is None or not node.is_array):
+            raise ValueError(f"{reached!r} is not an array, and replacing it would delete what it holds; rename one")
+    return _Plan(parts[:depth], parts[depth:], root.version)
+
+
+def _create(fresh: Path, target: Path, plan: _Plan, x: DistArray) -> None:
+    """Write the metadata. An array of the same shape passes on its chunks, which someone may have chosen with care."""
+    chunking = {}
+    if (node := node_at(target)) is not None:
+        if plan.within or not node.is_array:
+            raise ValueError("another job has just made a group there; save again")
+        copy_strangers(target, fresh)
+        if node.metadata.get("shape") == list(x.shape) and node.version == plan.version:
+            old = _opened(target, node.version)
+            chunking = {"chunks": old.chunks, "shards": old.shards}
+    for depth in range(len(plan.within)):
+        zarr.create_group(LocalStore(fresh.joinpath(*plan.within[:depth])), zarr_format=plan.version)
+    folder = fresh.joinpath(*plan.within)
+    try:
+        with quietly():
+            zarr.create_array(LocalStore(folder), shape=x.shape, dtype=x.dtype, zarr_format=plan.version, **chunking)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"Zarr cannot hold dtype {x.dtype} ({error}); convert it, or use another format") from error
+    for parent, _, names in os.walk(fresh):
+        for path in (Path(parent, name) for name in names):
+            if path.is_file():
+                sync(path)
+
+
+def save(access: Access, x: DistArray, name: str | None, bar: Bar) -> None:
+    store = access.path
+    plan = access.from_root(partial(_plan, store, x, name))
+    target = real_path(store.joinpath(*plan.replaced))
+
+    def switch() -> None:
+        with unconsolidated(target):
+            swap(fresh, target)
+
+    with replacing_folder(access, target) as fresh:
+        access.from_root(partial(_create, fresh, target, plan, x))
+        writer = access.reach(partial(_Writer, fresh.joinpath(*plan.within), plan.version))
+        write_array(access, x, writer, bar)
+        access.from_root(switch)

@@ -1,0 +1,115 @@
+"""The groups and arrays of a Zarr store, as folders."""
+
+import errno
+import json
+import os
+import re
+import shutil
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import zarr
+from zarr.storage import LocalStore
+
+from mpishard.io._flat import open_regular
+from mpishard.io._replace import is_scratch, real_path, recover, recover_within, rewrite
+from mpishard.io._stored import name_parts
+
+METADATA_FILES = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
+_CHUNK_KEY = re.compile(r"(c|[0-9]+)(\.[0-9]+)*")
+
+
+class Node(NamedTuple):
+    version: Literal[2, 3]
+    is_array: bool
+    metadata: dict[str, Any]
+
+
+def node_at(folder: Path) -> Node | None:
+    for file_name in METADATA_FILES[:3]:
+        with suppress(FileNotFoundError, NotADirectoryError), open_regular(folder / file_name) as file:
+            try:
+                metadata = dict(json.load(file))
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"{folder.name}/{file_name} is truncated or damaged ({error})") from error
+            if file_name == "zarr.json":
+                return Node(3, metadata.get("node_type") == "array", metadata)
+            return Node(2, file_name == ".zarray", metadata)
+    return None
+
+
+def root_of(store: Path) -> Node:
+    if (root := node_at(store)) is not None:
+        return root
+    if not store.exists():
+        raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
+    raise ValueError("it is not a Zarr store, which is a folder with a zarr.json, .zarray or .zgroup file")
+
+
+def checked_parts(name: str) -> list[str]:
+    parts = name_parts(name)
+    # Zarr reads a backslash as a slash.
+    if "\\" in name or any(part.lower() in METADATA_FILES or is_scratch(Path(part)) for part in parts):
+        raise ValueError(f"Zarr gives {name!r} a meaning of its own; avoid backslashes and its metadata files' names")
+    return parts
+
+
+def recover_along(store: Path, parts: list[str]) -> None:
+    for depth in range(len(parts) + 1):
+        recover(real_path(store.joinpath(*parts[:depth])))
+
+
+def array_names(group: Path) -> list[str]:
+    """Found in the folders, since consolidated metadata may be out of date."""
+    recover_within(group)
+    names = []
+    for child in group.iterdir():
+        if (node := node_at(child)) is not None:
+            names += [child.name] if node.is_array else [f"{child.name}/{name}" for name in array_names(child)]
+    return names
+
+
+def copy_strangers(array: Path, fresh: Path) -> None:
+    """Carry over what someone has put in an array's folder that is not part of the array."""
+    for entry in array.iterdir():
+        if entry.name not in METADATA_FILES and not _CHUNK_KEY.fullmatch(entry.name):
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.copytree(entry, fresh / entry.name, symlinks=True)
+            else:
+                shutil.copy2(entry, fresh / entry.name, follow_symlinks=False)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without Zarr's remarks on what its specification lacks so far, which every rank would repeat."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="zarr")
+        yield
+
+
+@contextmanager
+def unconsolidated(member: Path) -> Iterator[None]:
+    """While `member` changes, do without the copies of its metadata that the groups around it keep.
+
+    A reader would trust a stale copy, and misread the new chunks. With none it looks in the folders.
+    """
+    dropped = []
+    try:
+        for group in member.parents:
+            if (node := node_at(group)) is None:
+                break
+            if node.version == 2 and (group / ".zmetadata").exists():
+                (group / ".zmetadata").unlink()
+            elif node.version == 3 and node.metadata.pop("consolidated_metadata", None) is not None:
+                rewrite(group / "zarr.json", json.dumps(node.metadata, indent=2).encode())
+            else:
+                continue
+            dropped.append((group, node.version))
+        yield
+    finally:
+        for group, version in dropped:
+            with suppress(OSError), quietly():  # the store is complete without it
+                zarr.consolidate_metadata(LocalStore(group), zarr_format=version)

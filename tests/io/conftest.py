@@ -1,0 +1,32 @@
+import pytest
+
+
+@pytest.fixture
+def folder(mesh, tmp_path_factory):
+    """One empty folder for all ranks, with a space and non-ASCII letters in its name."""
+    made = None
+    if mesh.rank == 0:
+        made = tmp_path_factory.mktemp("io") / "données 数据"
+        made.mkdir()
+    return mesh.comm.bcast(made)
+
+
+@pytest.fixture
+def on_root(mesh):
+    """Runs a function on rank 0 while the others wait, and gives all of them its result."""
+
+    def run(function, *args, **kwargs):
+        mesh.comm.barrier()
+        return mesh._link.from_root(lambda: function(*args, **kwargs), 0)
+
+    return run
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    """Makes small arrays take several tiles and rounds, and some of their runs count as long."""
+    from mpishard.io import _tiles
+
+    monkeypatch.setattr(_tiles, "LARGEST_TILE_BYTES", 200)
+    monkeypatch.setattr(_tiles, "SHORTEST_READ_BYTES", 32)
+    monkeypatch.setattr(_tiles, "SHORTEST_WRITE_BYTES", 32)
