@@ -57,7 +57,8 @@ class Access:
                     f"rank {self.mesh._rank} does not see the same files as rank 0; pass one path on every rank, "
                     "in a folder that all of them share and that no other job is saving to"
                 )
-                raise FileNotFoundError(errno.ENOENT, reason) from error
+                # Not a FileNotFoundError, which would tell a restarting job that there is no checkpoint yet.
+                raise OSError(errno.ESTALE, reason) from error
 
         return self.agreed(found)
 

@@ -11,7 +11,7 @@ from mpishard._array.distarray import DistArray
 from mpishard._device.interface import DType
 from mpishard.io._access import Access
 from mpishard.io._crc import RunningCrc
-from mpishard.io._flat import FlatArray
+from mpishard.io._flat import FlatArray, reserve
 from mpishard.io._progress import Bar
 from mpishard.io._replace import real_path, replacing_file
 from mpishard.io._transfer import write_array
@@ -33,7 +33,9 @@ def write_file(
 
     def framed() -> int:
         with FileIO(path, "r+") as file:
-            return frame(file)
+            offset = frame(file)
+            reserve(file, offset, x.nbytes)
+            return offset
 
     offset = access.from_root(framed)
     with ExitStack() as stack:

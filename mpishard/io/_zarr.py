@@ -5,10 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import zarr
-from zarr.storage import LocalStore
+from zarr.storage import LocalStore, MemoryStore
 
 from mpishard._array.distarray import DistArray
+from mpishard._device.interface import DType
 from mpishard._layout.boxes import Box, slices_within, whole_box
 from mpishard.io._access import Access
 from mpishard.io._progress import Bar
@@ -26,6 +28,9 @@ from mpishard.io._zarr_tree import (
     root_of,
     unconsolidated,
 )
+
+# Else Zarr leaves out the chunks that compare equal to the fill value, and some of those differ in their bits.
+_EVERY_CHUNK = {"array.write_empty_chunks": True}
 
 
 def _opened(folder: Path, version: Literal[2, 3], writable: bool = False) -> Any:
@@ -81,8 +86,7 @@ def _check_nameless(name: str | None) -> None:
 
 class _Writer(Sink):
     def __init__(self, folder: Path, version: Literal[2, 3]) -> None:
-        # Else Zarr leaves out the chunks that compare equal to the fill value, and some of those differ in their bits.
-        with zarr.config.set({"array.write_empty_chunks": True}):
+        with zarr.config.set(_EVERY_CHUNK):
             self._folder, self._array = folder, _opened(folder, version, writable=True)
         self.dtype, self.chunks = self._array.dtype, self._array.shards or self._array.chunks
 
@@ -107,11 +111,24 @@ def _is_vacant(folder: Path) -> bool:
     return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
 
 
+def _can_hold(dtype: DType, version: Literal[2, 3]) -> bool:
+    """Found by trying: Zarr accepts some dtypes that it then cannot write, or read back."""
+    store = MemoryStore()
+    try:
+        with quietly(), zarr.config.set(_EVERY_CHUNK):
+            zarr.create_array(store, shape=(1,), dtype=dtype, zarr_format=version)[...] = np.zeros(1, dtype)
+            zarr.open_array(store, zarr_format=version)[...]
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
 def _plan(store: Path, x: DistArray, name: str | None) -> _Plan:
     recover_along(store, [])
     if _is_vacant(store):
         # Version 3 has no settled form for strings and records, so other tools would not open them.
-        return _Plan([], [] if name in (None, "/") else checked_parts(name or ""), 2 if x.dtype.kind in "SUV" else 3)
+        is_older = x.dtype.kind in "SUV" and _can_hold(x.dtype, 2)
+        return _Plan([], [] if name is None or name == "/" else checked_parts(name), 2 if is_older else 3)
     root = root_of(store)
     if root.is_array:
         _check_nameless(name)
@@ -132,6 +149,8 @@ def _plan(store: Path, x: DistArray, name: str | None) -> _Plan:
 
 def _create(fresh: Path, target: Path, plan: _Plan, x: DistArray) -> None:
     """Write the metadata. An array of the same shape passes on its chunks, which someone may have chosen with care."""
+    if not _can_hold(x.dtype, plan.version):
+        raise ValueError(f"Zarr {plan.version} cannot hold dtype {x.dtype}; convert it with astype, or use .npy")
     chunking = {}
     if (node := node_at(target)) is not None:
         if plan.within or not node.is_array:
@@ -143,15 +162,17 @@ def _create(fresh: Path, target: Path, plan: _Plan, x: DistArray) -> None:
     for depth in range(len(plan.within)):
         zarr.create_group(LocalStore(fresh.joinpath(*plan.within[:depth])), zarr_format=plan.version)
     folder = fresh.joinpath(*plan.within)
-    try:
-        with quietly():
-            zarr.create_array(LocalStore(folder), shape=x.shape, dtype=x.dtype, zarr_format=plan.version, **chunking)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"Zarr cannot hold dtype {x.dtype} ({error}); convert it, or use another format") from error
+    with quietly():
+        zarr.create_array(LocalStore(folder), shape=x.shape, dtype=x.dtype, zarr_format=plan.version, **chunking)
     for parent, _, names in os.walk(fresh):
         for path in (Path(parent, name) for name in names):
             if path.is_file():
                 sync(path)
+
+
+def _switch(fresh: Path, target: Path) -> None:
+    with unconsolidated(target):
+        swap(fresh, target)
 
 
 def save(access: Access, x: DistArray, name: str | None, bar: Bar) -> None:
@@ -159,12 +180,8 @@ def save(access: Access, x: DistArray, name: str | None, bar: Bar) -> None:
     plan = access.from_root(partial(_plan, store, x, name))
     target = real_path(store.joinpath(*plan.replaced))
 
-    def switch() -> None:
-        with unconsolidated(target):
-            swap(fresh, target)
-
     with replacing_folder(access, target) as fresh:
         access.from_root(partial(_create, fresh, target, plan, x))
         writer = access.reach(partial(_Writer, fresh.joinpath(*plan.within), plan.version))
         write_array(access, x, writer, bar)
-        access.from_root(switch)
+        access.from_root(partial(_switch, fresh, target))

@@ -199,6 +199,7 @@ def test_nothing_is_unpickled(folder, on_root, refused):
         (".safetensors", "M8[s]"),
         (".h5", "U2"),
         (".h5", "M8[s]"),
+        (".zarr", [("position", "f4", (2,))]),
     ],
 )
 def test_a_dtype_that_the_format_cannot_hold(extension, dtype, folder, refused, on_host):
