@@ -7,7 +7,7 @@ import sys
 import time
 from collections import defaultdict
 from importlib import metadata
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_info
@@ -37,11 +37,14 @@ def examine(version: str) -> int:
     try:
         mpi = runtime.start()
     except (RuntimeError, ValueError) as error:
-        print(f"fault: {error}", file=sys.stderr)
+        print(format_table([("versions", _versions(version)), ("fault", str(error))]), file=sys.stderr)
         return 1
-    rows: list[tuple[str, str]] = []
+    has_threads = mpi.Query_thread() == mpi.THREAD_MULTIPLE
+    rows = [("versions", _versions(version)), ("MPI", runtime.library_name() + ", with thread support" * has_threads)]
+    if not has_threads:
+        rows.append(("warning", "without MPI_THREAD_MULTIPLE, a rank that exits early is not noticed"))
     try:
-        _examine_job(mpi, version, rows)
+        _examine_job(version, rows)
     except (RuntimeError, ValueError) as error:
         rows.append(("fault", str(error)))
     is_faulty = any(label == "fault" for label, _ in rows)
@@ -50,15 +53,13 @@ def examine(version: str) -> int:
     return int(is_faulty)
 
 
-def _examine_job(mpi: Any, version: str, rows: list[tuple[str, str]]) -> None:
+def _examine_job(version: str, rows: list[tuple[str, str]]) -> None:
     mesh = DeviceMesh()
     ranks = mesh._link.from_each(lambda: _describe_rank(mesh, version))
-    has_threads = mpi.Query_thread() == mpi.THREAD_MULTIPLE
-    rows += [("versions", ranks[0].versions), ("MPI", runtime.library_name() + ", with thread support" * has_threads)]
+    if mesh._device is not HOST:
+        rows.append(("CuPy", mesh._device.xp.__version__))
     if odd := next((index for index, rank in enumerate(ranks) if rank.versions != ranks[0].versions), None):
         rows.append(("fault", f"rank {odd} has {ranks[odd].versions}; use one environment on all hosts"))
-    if not has_threads:
-        rows.append(("warning", "without MPI_THREAD_MULTIPLE, a rank that exits early is not noticed"))
     rows += _describe_hosts(ranks)
     if isinstance(mesh._link.gpu, str):
         rows.append(("GPUs", f"not used: {mesh._link.gpu}"))
@@ -71,14 +72,15 @@ def _examine_job(mpi: Any, version: str, rows: list[tuple[str, str]]) -> None:
     rows.append(_probe(mesh))
 
 
+def _versions(version: str) -> str:
+    libraries = f"NumPy {np.__version__}, mpi4py {metadata.version('mpi4py')}"
+    return f"mpishard {version}, Python {platform.python_version()}, {libraries}"
+
+
 def _describe_rank(mesh: DeviceMesh, version: str) -> _Rank:
-    versions = f"mpishard {version}, Python {platform.python_version()}, NumPy {np.__version__}"
-    versions += f", mpi4py {metadata.version('mpi4py')}"
-    if mesh._device is not HOST:
-        versions += f", CuPy {mesh._device.xp.__version__}"
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     threads = max((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)
-    return _Rank(socket.gethostname(), mesh._device.name, frozenset(cores), threads, versions)
+    return _Rank(socket.gethostname(), mesh._device.name, frozenset(cores), threads, _versions(version))
 
 
 def _describe_hosts(ranks: list[_Rank]) -> list[tuple[str, str]]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 _PACKAGE = __name__.partition(".")[0]
 _PASSED_THROUGH = {_PACKAGE, "numpy", "contextlib", "copy"}
 # Dispatchers are named after what they dispatch, which is this argument.
-_DISPATCHERS = {"__array_function__": "func", "__array_ufunc__": "ufunc", "operator_method": "ufunc"}
+_DISPATCHERS = {"__array_function__": "func", "__array_ufunc__": "ufunc", "operator_method": "ufunc", "method": "func"}
 _SPELLINGS = {"__getitem__": "indexing", "__setitem__": "assignment", "__iter__": "iteration"}
 
 

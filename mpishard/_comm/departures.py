@@ -27,9 +27,18 @@ class Notice(NamedTuple):
 class _Signal(enum.Enum):
     SUBTREE_LEFT = enum.auto()
     ALL_LEFT = enum.auto()
-    MAY_I_REPORT = enum.auto()
-    YOU_REPORT = enum.auto()
-    ANOTHER_REPORTS = enum.auto()
+    HAVE_YOU_LEFT = enum.auto()
+
+
+class _Farewell(NamedTuple):
+    """The answer to HAVE_YOU_LEFT, if it is yes."""
+
+    notice: Notice
+
+
+class _Ballot(NamedTuple):
+    topic: str
+    is_won: bool | None = None  # None asks
 
 
 class Departures:
@@ -43,9 +52,11 @@ class Departures:
         self._awaited = {rank, *self._children}
         self._sending: list[MPI.Request] = []
         self._all_left = False
-        self._reporter_chosen = False
+        self._decided: set[str] = set()
+        self._own_notice: Notice | None = None
         self.notice: Notice | None = None
-        self.is_reporter: bool | None = None
+        self.farewells: dict[int, Notice] = {}  # by world rank
+        self.is_reporter: dict[str, bool] = {}  # by topic
 
     @property
     def is_over(self) -> bool:
@@ -57,12 +68,16 @@ class Departures:
             self._send(notice, [peer for peer in self._parents + self._children if peer != source])
 
     def leave(self, notice: Notice) -> None:
+        self._own_notice = notice
         self.announce(notice)
         self._note_left(self._comm.rank)
 
-    def ask_to_report(self) -> None:
-        """Rank 0 lets the first rank that asks report the job's failure, so that it is printed once."""
-        self._send(_Signal.MAY_I_REPORT, [0])
+    def ask_to_report(self, topic: str) -> None:
+        """Rank 0 lets the first rank that asks report on `topic`, so that it is printed once."""
+        self._send(_Ballot(topic), [0])
+
+    def ask_whether_left(self, peer: int) -> None:
+        self._send(_Signal.HAVE_YOU_LEFT, [peer])
 
     def poll(self) -> None:
         status = MPI.Status()
@@ -71,18 +86,22 @@ class Departures:
             self._handle(message.recv(), status.source)
         self._sending = [request for request in self._sending if not request.Test()]
 
-    def _handle(self, message: Notice | _Signal, source: int) -> None:
+    def _handle(self, message: object, source: int) -> None:
         if isinstance(message, Notice):
             self.announce(message, source)
         elif message is _Signal.SUBTREE_LEFT:
             self._note_left(source)
         elif message is _Signal.ALL_LEFT:
             self._finish()
-        elif message is _Signal.MAY_I_REPORT:
-            self._send(_Signal.ANOTHER_REPORTS if self._reporter_chosen else _Signal.YOU_REPORT, [source])
-            self._reporter_chosen = True
-        else:
-            self.is_reporter = message is _Signal.YOU_REPORT
+        elif message is _Signal.HAVE_YOU_LEFT and self._own_notice is not None:
+            self._send(_Farewell(self._own_notice), [source])
+        elif isinstance(message, _Farewell):
+            self.farewells[message.notice.world_rank] = message.notice
+        elif isinstance(message, _Ballot) and message.is_won is None:
+            self._send(_Ballot(message.topic, message.topic not in self._decided), [source])
+            self._decided.add(message.topic)
+        elif isinstance(message, _Ballot):
+            self.is_reporter[message.topic] = bool(message.is_won)
 
     def _note_left(self, rank: int) -> None:
         if rank not in self._awaited:

@@ -7,7 +7,7 @@ from mpi4py import MPI
 
 from mpishard._comm.debug import compare_calls
 from mpishard._comm.departures import Departures
-from mpishard._comm.errors import portable
+from mpishard._comm.errors import Failure
 from mpishard._comm.runtime import cuda_support
 from mpishard._comm.settings import settings
 from mpishard._comm.transport import Transport
@@ -79,19 +79,19 @@ class Link:
         if self.rank == root:
             result, error = _attempt(compute)
         with self.step(f"root={root}", *details):
-            result, copy = self.transport.broadcast_object((result, error and portable(error, root)), root)
-        if copy is not None:
-            raise error or copy
+            result, failure = self.transport.broadcast_object((result, error and Failure.of(error, root)), root)
+        if failure is not None:
+            raise error or failure.as_exception()
         return result  # type: ignore[no-any-return]
 
     def from_each(self, compute: Callable[[], T], *details: object) -> list[T]:
         """Run `compute` everywhere; every rank returns all the small results, or raises the lowest rank's error."""
         result, error = _attempt(compute)
         with self.step(*details):
-            outcomes = self.transport.all_gather_objects((result, error and portable(error, self.rank)))
-        for rank, (_, copy) in enumerate(outcomes):
-            if copy is not None:
-                raise error if error and rank == self.rank else copy
+            outcomes = self.transport.all_gather_objects((result, error and Failure.of(error, self.rank)))
+        for rank, (_, failure) in enumerate(outcomes):
+            if failure is not None:
+                raise error if error and rank == self.rank else failure.as_exception()
         return [result for result, _ in outcomes]
 
     def agreed(self, compute: Callable[[], T], *details: object) -> T:
@@ -101,8 +101,12 @@ class Link:
             first = self.transport.lowest(self.size if error is None else self.rank)
             if first == self.size:
                 return result  # type: ignore[no-any-return]
-            copy = self.transport.broadcast_object(error and portable(error, self.rank), first)
-        raise error if first == self.rank else copy  # type: ignore[misc]
+            failure = self.transport.broadcast_object(error and Failure.of(error, self.rank), first)
+        raise error if error and first == self.rank else failure.as_exception()  # type: ignore[union-attr]
+
+    def holds_everywhere(self, condition: bool, *details: object) -> bool:
+        with self.step(*details):
+            return bool(self.transport.lowest(condition))
 
     def part(self, ranks: tuple[int, ...], shape: Shape) -> "Link":
         """A share in the link of some of these ranks, this one among them."""
@@ -139,29 +143,57 @@ def world_ranks_of(parent: MPI.Intracomm, ranks: tuple[int, ...]) -> tuple[int, 
     return translated
 
 
-def share(parent: MPI.Intracomm, ranks: tuple[int, ...], world_ranks: tuple[int, ...], shape: Shape) -> Link:
+def share(
+    parent: MPI.Intracomm, ranks: tuple[int, ...], world_ranks: tuple[int, ...], shape: Shape, device: str | None = None
+) -> Link:
     """A share in the link of these ranks of `parent`. Only they call, so the others hold nobody up."""
     link = _open.get((world_ranks, shape))
     if link is None:
         with watchdog().joining_with(world_ranks):
-            everyone = parent.Get_group()
-            group = everyone.Incl(ranks)
-            members = parent.Create_group(group, _GROUP_TAG)
+            members = _communicator_of(parent, ranks, world_ranks)
             try:
-                _check_same_mesh(members.allgather((shape, hash(world_ranks))))
+                _check_same_request(members.allgather(_request(shape, world_ranks, device)))
                 link = _open[world_ranks, shape] = Link(members, world_ranks, shape)
             finally:
-                for handle in (members, group, everyone):
-                    handle.free()
+                members.free()
     link.shares += 1
     return link
 
 
-def _check_same_mesh(requests: list[tuple[Shape, int]]) -> None:
-    for rank, (shape, order) in enumerate(requests):
-        if (shape, order) != requests[0]:
-            found = "lists its ranks in another order" if shape == requests[0][0] else f"asks for shape {shape}"
-            raise ValueError(
-                f"mesh rank 0 asks for a mesh of shape {requests[0][0]}, but rank {rank} {found}; "
-                "pass the same arguments on every rank"
-            )
+def _communicator_of(parent: MPI.Intracomm, ranks: tuple[int, ...], world_ranks: tuple[int, ...]) -> MPI.Intracomm:
+    # In Open MPI, a wildcard receive pending on a communicator swallows the messages of Create_group. So that call
+    # is for subsets only, and is made on a communicator of our own if one has all the ranks.
+    if len(ranks) == parent.size:
+        return parent.Split(0, ranks.index(parent.rank))  # type: ignore[return-value]
+    if supersets := [key for key in _open if set(world_ranks) <= set(key[0])]:
+        superset = _open[min(supersets)]
+        places = {world_rank: rank for rank, world_rank in enumerate(superset.world_ranks)}
+        parent, ranks = superset._private, tuple(places[world_rank] for world_rank in world_ranks)
+    everyone = parent.Get_group()
+    group = everyone.Incl(ranks)
+    members = parent.Create_group(group, _GROUP_TAG)
+    group.free()
+    everyone.free()
+    return members
+
+
+def _request(shape: Shape, world_ranks: tuple[int, ...], device: str | None) -> dict[str, object]:
+    """What must be the same on all ranks, lest they make different MPI calls."""
+    return {
+        "shape": shape,
+        "a list of ranks with checksum": hash(world_ranks),
+        "device (or MPISHARD_DEVICE)": device and device.partition(":")[0],
+        "debug (or MPISHARD_DEBUG)": settings.debug,
+        "cuda_aware (or MPISHARD_CUDA_AWARE)": settings.cuda_aware,
+        "gather_limit (or MPISHARD_GATHER_LIMIT)": settings.gather_limit,
+    }
+
+
+def _check_same_request(requests: list[dict[str, object]]) -> None:
+    for rank, request in enumerate(requests):
+        for name, value in request.items():
+            if value != requests[0][name]:
+                raise ValueError(
+                    f"mesh rank 0 has {name} {requests[0][name]!r}, but rank {rank} has {value!r}; pass the same "
+                    "arguments on every rank, and export variables to every host (Open MPI: mpiexec -x NAME)"
+                )

@@ -50,7 +50,18 @@ class DeviceMesh:
     """
 
     __module__ = "mpishard"
-    __slots__ = ("_derived", "_device", "_identity", "_link", "_names", "_rank", "_ranks", "_shape", "_world_ranks")
+    __slots__ = (
+        "_derived",
+        "_device",
+        "_identity",
+        "_is_derived",
+        "_link",
+        "_names",
+        "_rank",
+        "_ranks",
+        "_shape",
+        "_world_ranks",
+    )
     _link: Link
     _device: Device
     _rank: int  # -1 outside the mesh
@@ -78,9 +89,9 @@ class DeviceMesh:
         members = _checked_ranks(ranks, parent.size)
         grid = _checked_shape(shape, len(members))
         labels = _checked_names(names, grid)
-        world_ranks = world_ranks_of(parent, members)
-        link = share(parent, members, world_ranks, grid) if parent.rank in members else None
-        self._set_up(link, grid, members, world_ranks, labels, device or settings.device)
+        world_ranks, device = world_ranks_of(parent, members), device or settings.device
+        link = share(parent, members, world_ranks, grid, device) if parent.rank in members else None
+        self._set_up(link, grid, members, world_ranks, labels, device)
 
     def _set_up(
         self,
@@ -93,6 +104,7 @@ class DeviceMesh:
     ) -> Self:
         self._shape, self._ranks, self._world_ranks, self._names = shape, ranks, world_ranks, names
         self._derived: dict[object, DeviceMesh] = {}
+        self._is_derived = False
         if link is None:
             self._rank, self._device = -1, HOST
             self._disable(f"this rank is not one of the mesh's ranks ({self._listed()}); test mesh.is_member first")
@@ -159,12 +171,19 @@ class DeviceMesh:
     def close(self) -> None:
         """Give up this handle's share of the communicators; arrays made with it can no longer communicate. Collective.
 
-        Only a program that makes hundreds of different meshes needs to.
+        Only a program that makes hundreds of different meshes needs to. Sub-meshes, and the meshes that `to_device`
+        gives, belong to the mesh that they came from: they close with it, and not before.
         """
-        if self._is_open:
+        if self._is_open and not self._is_derived:
+            for mesh in self._derived.values():
+                mesh._is_derived = False
+                mesh.close()
             link = self._link
             self._disable("the mesh has been closed; make a new DeviceMesh, or close it after its last use")
             link.release(f"in {call_site()}")
+
+    # Otherwise `in` and `list` would go through __getitem__, and make sub-meshes.
+    __iter__ = __contains__ = None
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, DeviceMesh) and self._identity == other._identity)
@@ -223,14 +242,14 @@ class DeviceMesh:
     def _derive(self, axes: tuple[int, ...], kind: str) -> DeviceMesh:
         here = self._link.rank
         mesh = self._derived.get((axes, kind))
-        if mesh is None or not mesh._is_open:
+        if mesh is None:
             members = tuple(ranks_along(axes, here, self._shape))
             shape = tuple(self._shape[axis] for axis in axes)
             link = self._link.part(members, shape)
             names = None if self._names is None else tuple(self._names[axis] for axis in axes)
             ranks = tuple(self._ranks[member] for member in members)
             mesh = object.__new__(DeviceMesh)._set_up(link, shape, ranks, link.world_ranks, names, kind)
-            self._derived[axes, kind] = mesh
+            self._derived[axes, kind], mesh._is_derived = mesh, True
         return mesh
 
 

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 
 from mpishard._comm.mesh import DeviceMesh, check_mesh
-from mpishard._comm.settings import overridden
+from mpishard._comm.settings import check_values, overridden
 
 
 def options(
@@ -11,6 +11,7 @@ def options(
     mesh: DeviceMesh | None = None,
     debug: bool | None = None,
     cuda_aware: bool | None = None,
+    gather_limit: float | None = None,
     timeout: float | None = None,
 ) -> AbstractContextManager[None]:
     """Change settings for this process within a `with` block. Local, but give every rank the same values.
@@ -19,11 +20,14 @@ def options(
         mesh: what `mesh=None` stands for.
         debug: compare the ranks' calls before each collective, and raise `CollectiveMismatchError` if they differ.
         cuda_aware: whether MPI may be given device buffers, overriding what the library says of itself.
+        gather_limit: the most bytes that a NumPy function without a distributed form may gather.
         timeout: seconds after which a waiting rank says where it waits; in debug mode, after which the job ends.
 
-    An argument left at None keeps its present value.
+    An argument left at None keeps its present value. Outside a `with` statement, the call changes nothing.
     """
     if mesh is not None:
         check_mesh(mesh)
-    given = {"mesh": mesh, "debug": debug, "cuda_aware": cuda_aware, "timeout": timeout}
-    return overridden({name: value for name, value in given.items() if value is not None})
+    given = {"mesh": mesh, "debug": debug, "cuda_aware": cuda_aware, "gather_limit": gather_limit, "timeout": timeout}
+    given = {name: value for name, value in given.items() if value is not None}
+    check_values(given)
+    return overridden(given)

@@ -6,6 +6,7 @@ import sys
 from functools import cache
 from typing import Any
 
+from mpishard._comm import exits  # noqa: F401 - must be imported with the package
 from mpishard._comm.settings import load_environment, settings
 from mpishard._device.selection import launcher_local_rank, own_gpu
 

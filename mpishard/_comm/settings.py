@@ -15,6 +15,7 @@ class Settings:
     mesh: Any = None
     debug: bool = False
     cuda_aware: bool | None = None  # None asks the MPI library
+    gather_limit: float = 16 << 20
     timeout: float = 300.0
     abort: bool = True
     device: str | None = None
@@ -29,6 +30,10 @@ def _is_switch(value: object) -> bool:
     return isinstance(value, bool)
 
 
+def _is_count(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value) >= 0
+
+
 def _is_duration(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and 0 < float(value) <= math.inf
 
@@ -38,6 +43,7 @@ _RULES: dict[str, tuple[Callable[[str], object], Callable[[object], bool], str]]
     "debug": (_SWITCHES.get, _is_switch, "True or False (1 or 0 in the environment)"),
     "cuda_aware": (_SWITCHES.get, _is_switch, "True or False (1 or 0 in the environment)"),
     "abort": (_SWITCHES.get, _is_switch, "1 or 0"),
+    "gather_limit": (float, _is_count, "a number of bytes"),
     "timeout": (float, _is_duration, "a positive number of seconds"),
     "device": (str, ("cpu", "cuda").__contains__, "cpu or cuda"),
 }
@@ -58,12 +64,15 @@ def load_environment() -> None:
             setattr(settings, name, value)
 
 
-@contextmanager
-def overridden(values: Mapping[str, object]) -> Iterator[None]:
-    load_environment()
+def check_values(values: Mapping[str, object]) -> None:
     for name, value in values.items():
         if name in _RULES and not _RULES[name][1](value):
             raise ValueError(f"{name} must be {_RULES[name][2]}, not {value!r}")
+
+
+@contextmanager
+def overridden(values: Mapping[str, object]) -> Iterator[None]:
+    load_environment()
     before = {name: getattr(settings, name) for name in values}
     try:
         for name, value in values.items():

@@ -48,7 +48,7 @@ class _Buffers:
     def __init__(self, aware: bool, arrays: Sequence[Array], read: Sequence[bool], written: Sequence[bool]) -> None:
         self.views = views = [array.reshape(-1).view(_BYTE) for array in arrays]
         self._uploads: list[tuple[Array, Array]] = []
-        on_gpu = [index for index, view in enumerate(views) if type(view) is not np.ndarray]
+        on_gpu = [index for index, view in enumerate(views) if not isinstance(view, np.ndarray)]
         if not on_gpu:
             return
         self._gpu = cast("Cuda", device_of(views[on_gpu[0]]))
@@ -139,6 +139,18 @@ class Transport:
         buffers = _Buffers(self.is_cuda_aware, [array], [True], [True])
         self._call("Allreduce", array.nbytes, MPI.IN_PLACE, [buffers.views[0], array.size, NATIVE_SUMS[array.dtype]])
         buffers.deliver()
+
+    def sum_scalar(self, value: Any) -> Any:
+        """The same for one NumPy scalar."""
+        held = np.array(value)
+        self._call("Allreduce", held.nbytes, MPI.IN_PLACE, [held, NATIVE_SUMS[held.dtype]])
+        return held[()]
+
+    def swap_counts(self, counts: Sequence[int]) -> list[int]:
+        """One number for each rank in, one from each rank out."""
+        theirs = np.empty(self.size, np.int64)
+        self._call("Alltoall", 0, [np.array(counts, np.int64), MPI.INT64_T], [theirs, MPI.INT64_T])
+        return theirs.tolist()  # type: ignore[no-any-return]
 
     def broadcast_object(self, value: T, root: int) -> T:
         result: T = self._call("bcast", 0, value, root)

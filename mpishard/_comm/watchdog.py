@@ -4,7 +4,6 @@ Collective steps only count themselves. A sleeping thread compares those counts 
 ranks, and process-wide hooks turn an exception or an exit into such an end or such a notice.
 """
 
-import atexit
 import contextlib
 import io
 import math
@@ -20,6 +19,7 @@ from typing import NoReturn
 
 from mpi4py import MPI
 
+from mpishard._comm import exits
 from mpishard._comm.callsite import call_site, is_within_package
 from mpishard._comm.departures import Departures, Notice
 from mpishard._comm.settings import settings
@@ -27,7 +27,8 @@ from mpishard._comm.settings import settings
 _POLL_SECONDS = 0.2
 _STUCK_SECONDS = 0.5
 # Counts cannot tell whether a departed rank took part in making a mesh; one that did leaves it all but made.
-_STUCK_JOINING_SECONDS = 5.0
+_STUCK_JOINING_SECONDS = 3.0
+_AFTER_FAILING_EXIT_SECONDS = 7.0  # for the other ranks to end by themselves
 _ELECTION_SECONDS = 2.0
 _FAREWELL_SECONDS = 0.3  # for the launcher to forward our output, and for other ranks' hooks to run
 
@@ -60,12 +61,13 @@ class _Watchdog:
         self.report_descriptor: int | None = None  # for where sys.stderr is captured
         self.epilogue: Callable[[], str] = str
         self.is_finalized = False
+        self.checks_counts = True
         self._lock = threading.RLock()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._patrol, name="mpishard-watchdog", daemon=True)
         self._process = os.getpid()
         self._world_rank = MPI.COMM_WORLD.rank
-        self._world_size = MPI.COMM_WORLD.size
+        self.world_size = MPI.COMM_WORLD.size
 
     def arm(self) -> None:
         """Install the hooks, once, unless MPISHARD_ABORT=0."""
@@ -74,7 +76,8 @@ class _Watchdog:
         previous = sys.excepthook
         sys.excepthook = lambda *failure: self._on_exception(previous, *failure)
         # mpi4py finalizes MPI only after Python has shut down, so a normal exit needs a hook of its own.
-        atexit.register(self._on_exit, "has exited")
+        exits.last_handlers.append(lambda: self._on_exit("has exited"))
+        exits.watch_exit_status()
         self._thread.start()
 
     def can_exchange_notices(self) -> bool:
@@ -90,13 +93,26 @@ class _Watchdog:
         finally:
             self.joining = None
 
-    def leave(self, meshes: Sequence[Progress], reason: str, place: str) -> None:
+    def leave(self, meshes: Sequence[Progress], reason: str, place: str | None = None) -> None:
         """Say that this rank is done with these meshes, and pass on notices until all their ranks are."""
         with self._lock:
             for progress in meshes:
                 if progress.departures:
                     progress.departures.leave(Notice(self.epoch, progress.completed, self._world_rank, reason))
-        self.wait_until(lambda: all(p.departures is None or p.departures.is_over for p in meshes), place)
+
+        def all_left() -> bool:
+            return all(progress.departures is None or progress.departures.is_over for progress in meshes)
+
+        if place is None:
+            self._await_exits(all_left)
+        self.wait_until(all_left, place)
+        for progress in meshes:
+            notice = progress.departures and progress.departures.notice
+            if notice and notice.completed < progress.completed and self.checks_counts:
+                self.end_job(
+                    f"mpishard: rank {self._world_rank} made more collective calls than rank {notice.world_rank}, "
+                    f"which {notice.reason}, so results may be wrong. Run with MPISHARD_DEBUG=1 to find the call."
+                )
         with self._lock:
             self.watched = [progress for progress in self.watched if progress not in meshes]
 
@@ -121,18 +137,29 @@ class _Watchdog:
             time.sleep(min(waited / 20, 0.02))
         return True
 
+    def _await_exits(self, all_left: Callable[[], bool]) -> None:
+        """Other ranks may be at work, or stuck in MPI calls of the user's own, which nobody watches."""
+        status = exits.failing_status()
+        if status is not None and not self.wait_until(all_left, None, _AFTER_FAILING_EXIT_SECONDS):
+            self.end_job(f"mpishard: rank {self._world_rank} has exited with status {status!r}, so the job ends.")
+        if not self.wait_until(all_left, None, settings.timeout) and self._is_elected("finished"):
+            self._write(f"mpishard: rank {self._world_rank} finished {settings.timeout:g} s ago; others still run.\n")
+
+    def _is_elected(self, topic: str) -> bool | None:
+        """Whether this is the first rank with something to say on `topic`; None if there is no telling."""
+        electorates = [(len(p.world_ranks), p.departures) for p in self.watched if p.departures]
+        if not electorates:
+            return None
+        departures = max(electorates, key=lambda pair: pair[0])[1]
+        with self._lock:
+            departures.ask_to_report(topic)
+        self.wait_until(lambda: topic in departures.is_reporter, None, _ELECTION_SECONDS)
+        return departures.is_reporter.get(topic)
+
     def end_job(self, report: str) -> NoReturn:
         """Print `report`, unless another rank is about to print its own, and abort."""
         _flush_output()
-        electorates = [(len(p.world_ranks), p.departures) for p in self.watched if p.departures]
-        if electorates:
-            departures = max(electorates, key=lambda pair: pair[0])[1]
-            with self._lock:
-                departures.ask_to_report()
-            self.wait_until(lambda: departures.is_reporter is not None, None, _ELECTION_SECONDS)
-            is_reporter = departures.is_reporter
-        else:
-            is_reporter = None
+        is_reporter = self._is_elected("failure")
         if not is_reporter:
             # Without an answer, lower ranks go first. Their abort normally ends this sleep.
             self.wait_until(bool, None, math.log2(1 + self._world_rank) + (0 if is_reporter is None else 5))
@@ -148,7 +175,7 @@ class _Watchdog:
         if os.getpid() != self._process or self.is_finalized:
             return
         _flush_output()
-        self.leave(list(self.watched), reason, "at its exit")
+        self.leave(list(self.watched), reason)
         self._stop.set()
         if self._thread.is_alive():
             self._thread.join()
@@ -172,7 +199,7 @@ class _Watchdog:
         text = printed.getvalue()
         if "Traceback" not in text:
             text += "".join(traceback.format_exception(kind, error, trace))
-        self.end_job(f"mpishard: rank {self._world_rank} of {self._world_size} failed, so the job ends.\n{text}")
+        self.end_job(f"mpishard: rank {self._world_rank} of {self.world_size} failed, so the job ends.\n{text}")
 
     def _poll(self) -> None:
         with self._lock:
@@ -195,7 +222,12 @@ class _Watchdog:
                 self.end_job(
                     f"mpishard: rank {self._world_rank} waits {self._place()} for rank {notice.world_rank}, which "
                     f"{notice.reason}.\nEvery rank of a mesh must make the same collective calls: look for one under "
-                    "a condition such as `if rank == 0`, or for an early exit. The job ends."
+                    "a condition such as `if rank == 0`, here or earlier, or for an early exit. The job ends."
+                )
+            if waited > settings.timeout and settings.debug and waiting is self.joining:
+                self.end_job(
+                    f"mpishard: rank {self._world_rank} waits {self._place()}, but not all of the mesh's ranks arrived "
+                    f"within {settings.timeout:g} s. If that is only slowness, raise MPISHARD_TIMEOUT. The job ends."
                 )
             if waited > settings.timeout and not warned:
                 self._warn(self._place())
@@ -203,14 +235,24 @@ class _Watchdog:
 
     def _hopeless(self, waiting: Progress, waited: float) -> Notice | None:
         """The notice of a rank without which the present step cannot end."""
+        if waiting is not self.joining:
+            notice = waiting.departures and waiting.departures.notice
+            is_stuck = notice and notice.epoch == self.epoch and notice.completed < waiting.entered
+            return notice if is_stuck and waited > _STUCK_SECONDS else None
+        if waited < _STUCK_JOINING_SECONDS:
+            return None
+        # If a member has left, then so has the successor of one that waits.
+        members = waiting.world_ranks
+        successor = members[(members.index(self._world_rank) + 1) % len(members)]
         for progress in self.watched:
-            notice = progress.departures and progress.departures.notice
-            if not notice or notice.epoch != self.epoch:
-                continue
-            if progress is waiting and notice.completed < waiting.entered and waited > _STUCK_SECONDS:
-                return notice
-            if waiting is self.joining and notice.world_rank in waiting.world_ranks and waited > _STUCK_JOINING_SECONDS:
-                return notice
+            if progress.departures and successor in progress.world_ranks:
+                notice = progress.departures.notice
+                if notice and notice.epoch == self.epoch and notice.world_rank in members:
+                    return notice
+                if notice:
+                    with self._lock:
+                        progress.departures.ask_whether_left(progress.world_ranks.index(successor))
+                return progress.departures.farewells.get(successor)
         return None
 
     def _place(self) -> str:

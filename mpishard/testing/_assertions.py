@@ -82,11 +82,10 @@ def _compare(
         mismatches = sorted(filter(None, found))
     if mismatches:
         first = mismatches[0]
-        others = f", and {len(mismatches) - 1} other ranks have mismatches too" if len(mismatches) > 1 else ""
         where = "" if mesh is None else f" on rank {first.rank}"
         raise AssertionError(
             f"{heading}: first at index {first.position}{where}, actual {first.actual}, desired {first.desired}; "
-            f"{first.total} elements differ{where}{others}"
+            f"mismatched elements{where}: {first.total}" + f"; ranks with mismatches: {len(mismatches)}" * bool(where)
         )
 
 

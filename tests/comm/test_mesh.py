@@ -134,3 +134,23 @@ def test_options_nest_and_restore(mesh, grid):
             pass
     with pytest.raises(TypeError, match="must be a DeviceMesh"):
         ms.options(mesh=(2, 2))
+
+
+def test_a_pending_wildcard_receive_does_not_stop_a_mesh(mesh):
+    listening = mesh.comm.irecv()
+    for ranks in (None, range(0, mesh.size, 2)):
+        ms.DeviceMesh((1, 1, -1, 1, 1, 1), ranks, comm=mesh.comm).close()
+    mesh.comm.send("mine", mesh.rank)
+    assert listening.wait() == "mine"
+
+
+def test_sub_meshes_close_with_their_parent(mesh):
+    parent = ms.DeviceMesh((1, 1, 1, 1, -1))
+    child = parent[0, 1, 4]
+    child.close()
+    comm = child.comm
+    assert comm.size == mesh.size
+    parent.close()
+    assert not comm
+    with pytest.raises(TypeError):
+        list(mesh)

@@ -64,6 +64,11 @@ def test_an_error_of_every_rank_is_printed_once_and_earlier_hooks_run(job, tmp_p
         ("if rank == 1: sys.exit(3)\nms.gather(x)  # here", "gather", "rank 1, which has exited"),
         ("if rank == 0: x.unshard()  # here\nMPI.Finalize()", "unshard", "which has called MPI.Finalize()"),
         ("if rank == 0: x.unshard()  # here\nmesh.close(); x.mesh.close()", "unshard", "which has closed the mesh"),
+        (
+            "time.sleep(rank == 1)\nif rank == 0: ms.DeviceMesh(ranks=[0, 1])  # here",
+            "DeviceMesh",
+            "rank 1, which has exited",
+        ),
         ("if rank: ms.DeviceMesh((1, 3))  # here", "DeviceMesh", "rank 0, which has exited"),
         (
             "pair = ms.DeviceMesh(ranks=[2, 1])\nif rank == 1: ms.distribute(None, pair)  # here",
@@ -108,9 +113,21 @@ def test_a_slow_rank_gets_one_warning_and_no_error(job, tmp_path):
         "try:\n    1 / rank\nexcept ZeroDivisionError:\n    pass\nms.unshard(x)",
         "try:\n    ms.shard_and_stack([])\nexcept ValueError:\n    time.sleep(1.5 * (rank == 0))\nms.unshard(x)",
         "time.sleep(rank / 2)\nMPI.Finalize()\ntime.sleep(0.5)\nmesh.close()",
-        "for _ in range(1100): ms.DeviceMesh((1, 3)).close()",
+        "for _ in range(550): grid = ms.DeviceMesh((1, 3)); grid[0].close(); grid.close()",
+        "import atexit\nif rank: mesh.comm.recv()\n"
+        "else: atexit.register(lambda: [mesh.comm.send(0, r) for r in (1, 2)])",
+        "try:\n    sys.exit(rank)\nexcept SystemExit as caught:\n    time.sleep(8 * (caught.code == 0))",
     ],
-    ids=["finishes early", "slow root", "caught", "caught everywhere", "own finalize", "many closed meshes"],
+    ids=[
+        "finishes early",
+        "slow root",
+        "caught",
+        "caught everywhere",
+        "own finalize",
+        "many closed meshes",
+        "atexit",
+        "caught exit",
+    ],
 )
 def test_healthy_jobs_are_left_alone(job, body):
     assert job(body)[:2] == (0, "")
@@ -168,3 +185,34 @@ def test_debug_mode_names_a_rank_that_does_not_arrive(job, tmp_path, absent):
         f"waits in unshard at {line_of(tmp_path, '# here')}, but rank {absent} did not arrive within 1 s"
         in result.output
     )
+
+
+def test_debug_mode_covers_the_making_of_a_mesh(job):
+    result = job("if rank == 0: ms.DeviceMesh((1, 3))\nmesh.comm.Barrier()", MPISHARD_DEBUG="1", MPISHARD_TIMEOUT="2")
+    assert result.status != 0
+    assert "not all of the mesh's ranks arrived within 2 s" in result.output
+
+
+def test_a_failing_exit_ends_ranks_that_wait_in_their_own_calls(job):
+    result = job("if rank == 1: sys.exit(2)\nmesh.comm.allreduce(1)")
+    assert result.status != 0
+    assert "rank 1 has exited with status 2" in result.output
+
+
+def test_a_call_that_only_the_sender_made_is_found_at_exit(job):
+    result = job("if rank == 0: ms.distribute(np.zeros(6))")
+    assert result.status != 0
+    assert "rank 0 made more collective calls than rank" in result.output
+
+
+def test_an_agreed_error_shows_the_line_that_raised_it(job):
+    result = job("def kernel(block):\n    return block * {0: 1, 2: 1}[rank]\nms.map_shards(kernel, x)")
+    assert result.status != 0
+    assert "return block * {0: 1, 2: 1}[rank]" in result.output
+
+
+def test_settings_that_reach_only_some_ranks(job):
+    before = "import os\nfrom mpi4py import MPI\nos.environ['MPISHARD_DEBUG'] = str(int(MPI.COMM_WORLD.rank == 0))\n"
+    result = job("", before)
+    assert result.status != 0
+    assert "MPISHARD_DEBUG) True, but rank 1 has False" in result.output

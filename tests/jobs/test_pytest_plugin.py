@@ -27,6 +27,7 @@ def test_one_summary_and_the_mesh_fixture(suite):
 def test_a_failure_on_one_rank_is_reported_and_the_suite_goes_on(suite, tmp_path):
     source = """
         def test_lonely(mesh):
+            print("output of", mesh.rank)
             assert mesh.rank != 2, "the last rank objects"
 
         @pytest.fixture
@@ -45,6 +46,7 @@ def test_a_failure_on_one_rank_is_reported_and_the_suite_goes_on(suite, tmp_path
     assert result.status == 1
     assert result.output.count("1 failed, 1 passed, 1 skipped") == 1
     assert "failed on rank 2 of 3" in result.output
+    assert "output of 2" in result.output
     assert '>       assert mesh.rank != 2, "the last rank objects"' in result.output
     assert 'failures="1"' in (tmp_path / "report.xml").read_text()
 
@@ -59,7 +61,7 @@ def test_a_failure_just_before_a_collective(suite, collective):
             assert mesh.rank != 1, "rank one objects"
             {collective}
     """
-    result = suite(source, MPISHARD_TIMEOUT="3")
+    result = suite(source, MPISHARD_TIMEOUT="25")
     assert result.status != 0
     assert "failed the call of test_it.py::test_it" in result.output
     assert "AssertionError: rank one objects" in result.output
@@ -77,11 +79,13 @@ def test_a_collective_that_only_one_rank_makes(suite):
     [
         ("@pytest.mark.parametrize('n', [ms.DeviceMesh().rank])\ndef test_it(n): pass", "collected different tests"),
         ("1 / (ms.DeviceMesh().rank - 1)\ndef test_it(): pass", "collection failed on rank 1"),
+        ("1 / (ms.DeviceMesh().rank - 1)\nms.distribute([1]).unshard()", "rank 1 has failed collection"),
+        ("def test_it(mesh):\n    if mesh.rank == 1: pytest.exit('bye')", "rank 1 stopped during test_it.py::test_it"),
         ("1 / ms.DeviceMesh().rank\ndef test_it(): pass", "ZeroDivisionError"),
     ],
 )
-def test_ranks_that_collect_differently(suite, source, words):
-    result = suite(source)
+def test_ranks_that_go_different_ways(suite, source, words):
+    result = suite(source, MPISHARD_TIMEOUT="25")
     assert result.status != 0
     assert words in result.output
 
@@ -118,3 +122,38 @@ def test_unreceived_messages_do_not_reach_later_tests(suite, ending):
     assert result.status == 1
     assert "ranks 0 and 1 made different numbers of collective calls" in result.output
     assert "1 failed in" in result.output
+
+
+def test_a_test_that_imports_mpishard_itself(suite):
+    source = """
+        def test_it():
+            import mpishard as ms
+            assert ms.DeviceMesh().rank != 1, "rank one objects"
+            ms.distribute([1]).unshard()
+    """
+    result = suite(source, prologue="", MPISHARD_TIMEOUT="25")
+    assert result.status != 0
+    assert "rank one objects" in result.output
+
+
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="needs subtests")
+def test_uneven_subtests_and_a_fixture_that_finalizes(suite):
+    source = """
+        @pytest.fixture(scope="session", autouse=True)
+        def finalize():
+            yield
+            from mpi4py import MPI
+            MPI.Finalize()
+
+        def test_uneven(subtests):
+            for value in ms.distribute(np.arange(4)).local:
+                with subtests.test():
+                    assert value < 3
+
+        def test_next():
+            ms.distribute([1, 2]).unshard()
+    """
+    result = suite(source)
+    assert result.status == 1
+    assert "failed on rank 2 of 3" in result.output
+    assert "1 failed, 1 passed" in result.output

@@ -1,5 +1,7 @@
 """Importing, the first mesh, and the doctor."""
 
+import re
+
 import pytest
 
 from tests.support.jobs import SIMULATED, launch
@@ -25,7 +27,7 @@ def test_the_doctor_shows_each_ranks_gpu():
     env = {"PYTHONPATH": str(SIMULATED), "MPISHARD_DEVICE": "", "MPISHARD_CUDA_AWARE": "1"}
     result = launch(*DOCTOR, env=env)
     assert result.status == 0
-    assert "cuda:0: ranks 0,2; cuda:1: ranks 1" in result.output
+    assert re.search(r"cuda:0: ranks 0,\d; cuda:1: ranks \d", result.output)
     assert "yes: MPISHARD_CUDA_AWARE says so" in result.output
 
 

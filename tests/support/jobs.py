@@ -26,7 +26,7 @@ def launch(*arguments, ranks=3, env=None, cwd=None, seconds=90):
     mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     command = [mpiexec, "-n", str(ranks)] * bool(ranks) + [sys.executable, *map(str, arguments)]
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("MPISHARD_", "PYTEST_"))}
-    environment = inherited | {"MPISHARD_DEVICE": "cpu"} | (env or {})
+    environment = inherited | {"MPISHARD_DEVICE": "cpu", "PY_COLORS": "0"} | (env or {})
     start = time.monotonic()
     with subprocess.Popen(
         command,
