@@ -12,6 +12,8 @@ from mpishard._comm.options import options
 from mpishard._comm.tracing import trace
 from mpishard._layout.layout import Layout
 from mpishard._layout.placements import Owned, Partial, Replicate, Shard
+from mpishard._ops.stencils import Halo, stencil
+from mpishard.io import _numpy_save  # noqa: F401 - registers np.save
 
 __version__ = "0.1.0"
 
@@ -19,6 +21,7 @@ __all__ = [
     "CollectiveMismatchError",
     "DeviceMesh",
     "DistArray",
+    "Halo",
     "Layout",
     "LocalShard",
     "Owned",
@@ -35,6 +38,7 @@ __all__ = [
     "options",
     "shard_and_stack",
     "shard_checked",
+    "stencil",
     "trace",
     "unshard",
 ]

@@ -47,7 +47,8 @@ def shard_checked(
 
     A layer that keeps state, such as a membrane potential, would broadcast a wrongly sized input into it. The input
     is the first positional argument or `x=`, and a DistArray counts by its local shape. Only `layer(...)` is
-    checked: calling another method, such as `layer.forward(...)`, bypasses the check.
+    checked: calling another method, such as `layer.forward(...)`, bypasses the check. The copy's type is a
+    subclass made for the purpose, which `__init_subclass__` hooks see.
 
     Args:
         module: an instance of a callable class. The copy is an instance of that class too.

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from mpishard._array.methods import NumpyMethods
 from mpishard._array.records import LocalShard, ShardMetadata
 from mpishard._comm.mesh import DeviceMesh, check_mesh, mesh_or_default
 from mpishard._device.host import HOST
@@ -21,7 +22,7 @@ from mpishard._layout.placements import Placement
 from mpishard._layout.requests import Placements, Sizes, balanced, layout_for
 
 
-class DistArray:
+class DistArray(NumpyMethods):
     """An array of which each rank of a mesh holds a part. Shapes and indices are global.
 
     Make one with `distribute`, `from_local`, `from_shards` or `shard_and_stack`. Properties and `repr` are local.
@@ -32,6 +33,7 @@ class DistArray:
     _local: Array
     _layout: Layout
     _mesh: DeviceMesh
+    _is_writeable = True
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("make a DistArray with distribute, from_local, from_shards or shard_and_stack")
@@ -116,7 +118,7 @@ class DistArray:
         axis: int = 0,
         *,
         root: int = 0,
-        over: str | int | tuple[str | int, ...] | None = None,
+        over: str | int | None = None,
         uneven: bool = False,
     ) -> DistArray:
         """Split each of root's arrays along `axis`, and stack each rank's chunks on a new axis 0. Collective.
@@ -125,11 +127,11 @@ class DistArray:
 
         Args:
             arrays: arrays of one shape, dtype and device. Only root's are read.
-            over: the mesh axis, or axes, to split over; the others get copies. None means all, in mesh order.
+            over: the mesh axis to split over, by name or index; the others get copies. None means all, in mesh order.
             uneven: allow a length that does not divide, split as `np.array_split` does.
         """
         mesh = mesh_or_default(mesh)
-        named = range(len(mesh.shape)) if over is None else over if isinstance(over, tuple) else (over,)
+        named = range(len(mesh.shape)) if over is None else (over,)
         return wrap(*scatter_and_stack(mesh, arrays, axis, root, {*map(mesh._axis_index, named)}, uneven), mesh)
 
     def redistribute(
@@ -188,6 +190,14 @@ class DistArray:
             )
         return np.array(self._local, dtype, copy=copy)
 
+    def __dlpack__(self, **options: Any) -> Any:
+        if not is_replicated(self._layout):
+            raise BufferError("only a replicated DistArray can be exported whole; export x.local, or unshard(x)")
+        return self._local.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._local.__dlpack_device__()
+
     def __repr__(self) -> str:
         return (
             f"DistArray(shape={self.shape}, dtype={self.dtype}, placements={list(self.placements)}, "
@@ -201,7 +211,17 @@ class DistArray:
         return self.__copy__()
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a DistArray cannot be pickled, as each rank holds only a part; pickle gather(x) on root")
+        raise TypeError(
+            "a DistArray cannot be pickled, as each rank holds only a part; "
+            "use mpishard.io.save_checkpoint, or pickle gather(x) on root"
+        )
+
+
+class ReadOnlyArray(DistArray):
+    """Being read-only is a type, not a flag on the shard: all ranks must see it alike, and CuPy has no such flag."""
+
+    __slots__ = ()
+    _is_writeable = False
 
 
 _new = object.__new__
@@ -214,6 +234,15 @@ def wrap(local: Array, layout: Layout, mesh: DeviceMesh) -> DistArray:
     array._layout = layout
     array._mesh = mesh
     return array
+
+
+def read_only(array: DistArray) -> DistArray:
+    """A view of `array` that refuses writes."""
+    frozen = _new(ReadOnlyArray)
+    frozen._local, frozen._layout, frozen._mesh = array._local.view(), array._layout, array._mesh
+    if isinstance(frozen._local, np.ndarray):
+        frozen._local.flags.writeable = False
+    return frozen
 
 
 def moved(array: DistArray, layout: Layout) -> DistArray:

@@ -10,7 +10,7 @@ from mpishard._array.pieces import one_dtype
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.interface import Array, DType
 from mpishard._device.selection import as_array, is_array, may_overlap
-from mpishard._engine.agreement import check_same_everywhere
+from mpishard._engine.agreement import check_replicas, check_same_everywhere
 from mpishard._layout.boxes import Shape
 from mpishard._layout.layout import Layout, holds, local_shape, local_slices, make_layout, splitting_axes
 from mpishard._layout.requests import fitted, layout_of_pieces
@@ -38,7 +38,7 @@ def map_shards(func: Callable[..., Any], *arrays: Any) -> Any:
             return None
         returned = func(*shards)
         for result in returned if isinstance(returned, tuple) else (returned,):
-            results.append(_own_memory(result, shards, mesh))
+            results.append(_own_memory(result, [*shards, *results], mesh))
         return isinstance(returned, tuple), [(result.shape, result.dtype) for result in results]
 
     outcomes = {rank: outcome for rank, outcome in enumerate(mesh._link.from_each(run, pattern)) if outcome is not None}
@@ -50,13 +50,22 @@ def map_shards(func: Callable[..., Any], *arrays: Any) -> Any:
         dtype = one_dtype([(rank, found[index][1]) for rank, (_, found) in outcomes.items()])
         layout = _result_layout({rank: found[index][0] for rank, (_, found) in outcomes.items()}, pattern, mesh)
         local = results[index] if results else mesh._device.empty(local_shape(layout, mesh._rank), dtype)
+        check_replicas(mesh, local, layout)
         mapped.append(wrap(local, layout, mesh))
     return tuple(mapped) if is_tuple else mapped[0]
 
 
 def _aligned_shard(array: Any, pattern: Layout, mesh: DeviceMesh) -> Any:
     if not isinstance(array, DistArray) and not (is_array(array) and array.ndim):
+        if is_array(array) or isinstance(array, (int, float, complex, np.generic)):
+            check_same_everywhere(mesh, as_array(array))
         return array
+    pairs = zip(array.shape[::-1], pattern._shape[::-1], strict=False)
+    if array.ndim not in (0, len(pattern._shape)) and all(1 in pair or pair[0] == pair[1] for pair in pairs):
+        raise ValueError(
+            f"shapes {pattern._shape} and {array.shape} could be matched from the first axis, as map_shards does, or "
+            "from the last, as broadcasting does; give both the same number of axes, or close over one in func"
+        )
     try:
         layout = fitted(pattern, array.shape)
     except ValueError as error:
@@ -88,5 +97,5 @@ def _result_layout(shapes: dict[int, Shape], pattern: Layout, mesh: DeviceMesh) 
     except ValueError as error:
         raise ValueError(
             "func's results must keep each shard's length along the split axes, and agree along the others; for "
-            f"other results, call from_local on them. In detail: {error}"
+            f"other results, call from_local on them. In detail: {str(error).partition(';')[0]}"
         ) from None

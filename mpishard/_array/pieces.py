@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.distarray import DistArray, read_only, wrap
 from mpishard._array.records import LocalShard
 from mpishard._comm.mesh import DeviceMesh, line_of_all_ranks, mesh_or_default
 from mpishard._comm.settings import settings
@@ -29,13 +29,13 @@ def from_local(local: Any, mesh: DeviceMesh | None = None, placements: Placement
     mesh = mesh_or_default(mesh)
     pieces: list[Array] = []
 
-    def describe() -> tuple[Shape, DType, str]:
+    def describe() -> tuple[Shape, DType, str, bool]:
         if local is None or isinstance(local, DistArray):
             raise TypeError(f"from_local needs a plain array on every rank, if only an empty one, not {local!r}")
         pieces.append(as_array(local))
-        return pieces[0].shape, pieces[0].dtype, device_of(pieces[0]).name
+        return pieces[0].shape, pieces[0].dtype, device_of(pieces[0]).name, getattr(pieces[0].flags, "writeable", True)
 
-    shapes, dtypes, devices = zip(*mesh._link.from_each(describe, placements), strict=True)
+    shapes, dtypes, devices, writeable = zip(*mesh._link.from_each(describe, placements), strict=True)
     if follows_pieces:
         mesh = line_of_all_ranks(devices[0].partition(":")[0])
     for rank, device in enumerate(devices):
@@ -47,11 +47,17 @@ def from_local(local: Any, mesh: DeviceMesh | None = None, placements: Placement
     dtype = one_dtype(list(enumerate(dtypes)))
     mesh._device.check_dtype(dtype)
     layout = layout_of_pieces(shapes, mesh._shape, placements)
+    if placements is None and len(layout._shape) < len(mesh._shape):
+        raise ValueError(
+            f"pieces with {len(layout._shape)} axes leave it open what a mesh of shape {mesh._shape} does with them; "
+            "pass placements, with Replicate() only where the pieces are equal"
+        )
     if layout._partial:
         check_summable(dtype)
     check_replicas(mesh, pieces[0], layout)
     shape = local_shape(layout, mesh._rank)
-    return wrap(pieces[0] if pieces[0].shape == shape else mesh._device.empty(shape, dtype), layout, mesh)
+    array = wrap(pieces[0] if pieces[0].shape == shape else mesh._device.empty(shape, dtype), layout, mesh)
+    return array if all(writeable) else read_only(array)
 
 
 def from_shards(

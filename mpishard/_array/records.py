@@ -20,6 +20,7 @@ class ShardMetadata:
         device: "cpu" or "cuda:N".
     """
 
+    __module__ = "mpishard"  # where pickles look for it
     shard_offsets: tuple[int, ...]
     shard_sizes: tuple[int, ...]
     rank: int
@@ -43,6 +44,7 @@ class ShardMetadata:
 class LocalShard:
     """A NumPy or CuPy array, with the metadata that places it in the whole. Local."""
 
+    __module__ = "mpishard"
     array: Array
     metadata: ShardMetadata
 

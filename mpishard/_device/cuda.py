@@ -26,10 +26,20 @@ class Cuda(Device):
         self._uploading: Any = None  # the stream that may still be reading `_pinned`
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
+        self._check_current()
         return cupy.empty(shape, dtype)
+
+    def _check_current(self) -> None:
+        # CuPy allocates, launches and synchronises on the current GPU, which each thread has its own of.
+        if (current := cupy.cuda.runtime.getDevice()) != self.index:
+            raise RuntimeError(
+                f"this rank's shards live on {self.name}, but the current GPU is cuda:{current}; "
+                f"make the call under `with cupy.cuda.Device({self.index}):`"
+            )
 
     def adopt(self, array: Array) -> Array:
         if isinstance(array, np.ndarray):
+            self._check_current()
             # Blocking, as the caller may overwrite a pinned input as soon as we return.
             return cupy.asarray(array, order="C", blocking=True)
         return array if array.device.id == self.index else array.copy()
@@ -44,6 +54,7 @@ class Cuda(Device):
 
     def synchronize(self) -> None:
         """Wait for the work queued on the user's current stream, of which MPI knows nothing."""
+        self._check_current()
         cupy.cuda.get_current_stream().synchronize()
 
     def pinned(self, sizes: Sequence[int]) -> list[NDArray[np.uint8]]:
@@ -72,9 +83,10 @@ def gpu(index: int) -> Cuda:
 
 
 def bind(local_rank: int) -> Cuda:
-    """Make this rank's GPU the current one."""
+    """Make this rank's GPU the current one, unless the user has already chosen one other than the first."""
     count = cupy.cuda.runtime.getDeviceCount()
     if not count:
         raise RuntimeError("no GPU is visible")
-    cupy.cuda.Device(local_rank % count).use()
-    return gpu(local_rank % count)
+    index = cupy.cuda.runtime.getDevice() or local_rank % count
+    cupy.cuda.Device(index).use()
+    return gpu(index)

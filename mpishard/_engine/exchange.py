@@ -79,6 +79,18 @@ def _move(mesh: DeviceMesh, source: Array, source_layout: Layout, target: Array,
             copy_into(part, landing)
 
 
+def fetch_slivers(mesh: DeviceMesh, source: Array, layout: Layout, plan: Plan, *details: object) -> list[Array]:
+    """The plan's incoming pieces, each in a buffer of its own; what this rank already has stays where it is."""
+    device = mesh._device
+    receives = [
+        Parcel(peer, device.empty(tuple([part.stop - part.start for part in slices]), source.dtype), dense)
+        for peer, slices, dense in plan.receives
+    ]
+    with mesh._link.step(source.dtype, layout, *details):
+        transfer(mesh._link.transport, device, parcels(plan.sends, source), receives)
+    return [parcel.view for parcel in receives]
+
+
 def exchange_between_meshes(
     mesh: DeviceMesh,
     source: Array,

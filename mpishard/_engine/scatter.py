@@ -1,6 +1,6 @@
 """From plain arrays on one rank to shards on all."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_index
@@ -78,6 +78,8 @@ def _read_on_root(mesh: DeviceMesh, arrays: Any, root: int) -> tuple[list[Array]
     inputs: list[Array] = []
 
     def read() -> _Description:
+        if isinstance(arrays, (Mapping, str)):
+            raise ValueError(f"pass a sequence of arrays, not a {type(arrays).__name__}; for a dict, pass its values()")
         if isinstance(arrays, Iterable):
             inputs.extend(_plain(array, f"rank {root} is root and must pass the data") for array in arrays)
         if not inputs:

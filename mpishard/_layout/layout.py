@@ -99,13 +99,15 @@ class Layout:
     Get one from `DistArray.layout`, and pass it wherever placements are accepted.
     """
 
+    __module__ = "mpishard"
     # Equal layouts are one object, so the inherited comparison and hash mean equality, at no cost.
-    __slots__ = ("__weakref__", "_mesh_shape", "_owned", "_partial", "_shape", "_splits")
+    __slots__ = ("__weakref__", "_is_plain", "_mesh_shape", "_owned", "_partial", "_shape", "_splits")
     _mesh_shape: Shape
     _splits: tuple[Split, ...]
     _partial: tuple[int, ...]
     _owned: tuple[tuple[int, int], ...]
     _shape: Shape
+    _is_plain: bool  # elementwise work on the local arrays is all there is to do: no pending sum, and not 0-d
 
     def __init__(self) -> None:
         raise TypeError("a Layout comes from an array's .layout; to ask for a new one, pass placements")
@@ -113,8 +115,14 @@ class Layout:
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a Layout is immutable")
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return make_layout, (self._mesh_shape, self._splits, self._partial, self._owned)
+    def __copy__(self) -> Layout:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Layout:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Layout is opaque and cannot be pickled; store the array's placements and metadata")
 
     def __repr__(self) -> str:
         uneven = "".join(
@@ -141,7 +149,8 @@ def make_layout(
     if layout is None:
         layout = object.__new__(Layout)
         shape = tuple([split.bounds[-1] for split in splits])
-        for name, value in zip(("_mesh_shape", "_splits", "_partial", "_owned", "_shape"), (*key, shape), strict=True):
+        names = ("_mesh_shape", "_splits", "_partial", "_owned", "_shape", "_is_plain")
+        for name, value in zip(names, (*key, shape, bool(shape) and not key[2]), strict=True):
             object.__setattr__(layout, name, value)
         layout = _interned.setdefault(key, layout)
     return layout
@@ -174,6 +183,7 @@ def placements_of(layout: Layout) -> tuple[Placement, ...]:
     return tuple(placements)
 
 
+@lru_cache(maxsize=1024)
 def splitting_axes(layout: Layout) -> tuple[int, ...]:
     """The mesh axes that split some array axis, in ascending order."""
     return tuple(sorted([axis for split in layout._splits for axis in split.mesh_axes]))

@@ -26,6 +26,8 @@ def as_integers(values: object, name: str) -> tuple[int, ...]:
 class Shard:
     """Split array axis `axis` along this mesh axis."""
 
+    __module__ = "mpishard"
+
     axis: int
 
     def __post_init__(self) -> None:
@@ -39,15 +41,21 @@ class Shard:
 class Replicate:
     """Every index of this mesh axis holds the same values."""
 
+    __module__ = "mpishard"
+
 
 @dataclass(frozen=True, slots=True)
 class Partial:
     """The array is the sum of what the indices of this mesh axis hold."""
 
+    __module__ = "mpishard"
+
 
 @dataclass(frozen=True, slots=True)
 class Owned:
     """Only index `index` of this mesh axis holds values; the others hold an empty array."""
+
+    __module__ = "mpishard"
 
     index: int
 

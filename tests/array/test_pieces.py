@@ -121,3 +121,25 @@ def test_map_shards_errors_reach_every_rank(mesh):
         ms.map_shards(np.matmul, x, np.eye(3))
     with pytest.raises(ValueError, match=r"redistribute\(mesh=\)"):
         ms.map_shards(np.add, x, ms.distribute(host(x.unshard()), ms.DeviceMesh(names="other")))
+
+
+class TwoArguments(Exception):
+    def __init__(self, first, second):
+        super().__init__(f"{first} and {second}")
+
+
+def test_an_error_keeps_its_type_on_other_ranks(mesh):
+    def kernel(block):
+        if mesh.rank == 0:
+            raise TwoArguments(1, 2)
+        return block
+
+    with pytest.raises(TwoArguments, match="1 and 2"):
+        ms.map_shards(kernel, ms.distribute([1], mesh))
+
+
+def test_ambiguous_requests_are_refused(grid):
+    with pytest.raises(ValueError, match="pass placements"):
+        ms.from_local(on_device(grid, np.arange(2)), grid)
+    with pytest.raises(ValueError, match="same number of axes"):
+        ms.map_shards(np.add, ms.distribute(np.eye(3), grid), np.arange(3))

@@ -141,3 +141,8 @@ def test_the_collectives_are_scatterv_and_allgatherv(mesh):
     with ms.trace() as seen:
         ms.unshard(ms.shard_and_stack([np.ones((mesh.size, 4))] * 2, mesh))
     assert [call.pattern for call in seen.calls] == ["bcast", "Scatterv", "Scatterv", "Allgatherv"]
+
+
+def test_unshard_into_a_memory_map(mesh, tmp_path):
+    out = np.lib.format.open_memmap(tmp_path / f"{mesh.rank}.npy", "w+", np.int64, (7,))
+    assert ms.distribute(np.arange(7), mesh).unshard(out=out).tolist() == list(range(7))

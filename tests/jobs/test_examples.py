@@ -33,3 +33,34 @@ def test_tensor_parallel_reads_a_file(tmp_path, rng):
     missing = launch(TENSOR_PARALLEL, tmp_path / "absent.safetensors")
     assert missing.status != 0
     assert missing.output.count("cannot read") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("taylor_green.py", "kinetic energy 0.124953117517"),
+        ("kmeans_pca.py", "clusters are 100.0% pure"),
+        ("spiking_layer.py", "refused: LeakyNeurons needs this rank's share, 240 of 720"),
+        ("inside_mpi4py.py", "step 120: mass 1.000000, peak at cell 70"),
+    ],
+)
+@pytest.mark.parametrize("device", ["cpu", "staged"])
+def test_the_others(name, words, device):
+    result = launch(ROOT / "examples" / name, "16", env=DEVICES[device])
+    assert result.status == 0
+    assert words in result.output
+
+
+def test_heat_restarts_on_other_ranks_and_ends_with_the_same_field(tmp_path):
+    def run(ranks, *options):
+        result = launch(ROOT / "examples/heat.py", *options, ranks=ranks, cwd=tmp_path)
+        assert result.status == 0
+        return result.output
+
+    run(2, "--steps=30", "--checkpoint=straight", "--picture=heat.png")
+    run(4, "--steps=12", "--checkpoint=restarted")
+    assert "steps 12 to 30" in run(3, "--steps=30", "--checkpoint=restarted")
+    straight, restarted = (np.load(*(tmp_path / name).rglob("*.npy")) for name in ("straight", "restarted"))
+    assert np.array_equal(straight, restarted)
+    assert 0 < straight[55, 106] < 100
+    assert (tmp_path / "heat.png").read_bytes().startswith(b"\x89PNG")

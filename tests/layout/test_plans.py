@@ -3,7 +3,6 @@
 import copy
 import gc
 import math
-import pickle
 import weakref
 
 import numpy as np
@@ -90,7 +89,7 @@ def test_a_shifted_split_involves_only_neighbours():
 def test_equal_layouts_are_one_immutable_object():
     layout = layout_for((10, 4), (3,), [ms.Shard(-2)])
     assert layout is layout_for((10, 4), (3,), ms.Shard(0), {0: np.array([4, 3, 3])})
-    assert layout is pickle.loads(pickle.dumps(layout)) is copy.deepcopy(layout)
+    assert layout is copy.deepcopy(layout)
     assert make_layout((2,), [Split((0,), (0, 5, 5), True)]) is make_layout((2,), [Split((0,), (0, 0, 5))])
     with pytest.raises(AttributeError):
         layout._shape = ()

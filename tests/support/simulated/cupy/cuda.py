@@ -63,4 +63,4 @@ def _device_count():
     return machine.gpus
 
 
-runtime = SimpleNamespace(getDeviceCount=_device_count)
+runtime = SimpleNamespace(getDeviceCount=_device_count, getDevice=lambda: machine.current)

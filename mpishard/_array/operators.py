@@ -1,0 +1,115 @@
+"""Python's operators on DistArray, each with a short path for aligned operands."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mpishard._array.registry import IMPLEMENTATIONS
+from mpishard._comm.settings import settings
+from mpishard._device.pool import SMALLEST_BYTES
+
+_SCALARS = frozenset({float, int, complex, bool, np.float64, np.float32, np.int64})
+_new = object.__new__
+Method = Callable[[Any, Any], Any]
+
+
+def _declines(other: object) -> bool:
+    return getattr(other, "__array_ufunc__", True) is None
+
+
+def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
+    def operator_method(self: Any, other: Any) -> Any:
+        layout, local, kind = self._layout, self._local, type(other)
+        # Large results take the general path, which recycles their memory.
+        if layout._is_plain and local.nbytes < SMALLEST_BYTES:
+            if kind is type(self) and other._layout is layout and other._mesh is self._mesh:
+                operand = other._local
+            else:
+                operand = other if kind in _SCALARS and not settings.debug else None
+            if operand is not None and self._is_writeable:
+                result = _new(type(self))
+                result._local = ufunc(operand, local) if reflected else ufunc(local, operand)
+                result._layout = layout
+                result._mesh = self._mesh
+                return result
+        if _declines(other):
+            return NotImplemented
+        return IMPLEMENTATIONS[np.ufunc](ufunc, "__call__", *((other, self) if reflected else (self, other)))
+
+    return operator_method
+
+
+def _in_place(ufunc: np.ufunc) -> Method:
+    def operator_method(self: Any, other: Any) -> Any:
+        layout, local = self._layout, self._local
+        if layout._is_plain and self._is_writeable:
+            if type(other) is type(self) and other._layout is layout and other._mesh is self._mesh:
+                ufunc(local, other._local, out=local)
+                return self
+            if type(other) in _SCALARS and not settings.debug:
+                ufunc(local, other, out=local)
+                return self
+        return IMPLEMENTATIONS[np.ufunc](ufunc, "__call__", self, other, out=(self,))
+
+    return operator_method
+
+
+def _general(ufunc: np.ufunc, reflected: bool = False) -> Method:
+    def operator_method(self: Any, other: Any) -> Any:
+        if _declines(other):
+            return NotImplemented
+        return IMPLEMENTATIONS[np.ufunc](ufunc, "__call__", *((other, self) if reflected else (self, other)))
+
+    return operator_method
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
+    def operator_method(self: Any) -> Any:
+        return IMPLEMENTATIONS[np.ufunc](ufunc, "__call__", self)
+
+    return operator_method
+
+
+def _family(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
+    return _binary(ufunc), _binary(ufunc, reflected=True), _in_place(ufunc)
+
+
+_power = _binary(np.power)
+
+
+class Operators:
+    """All are collective where the operands are laid out differently, and local otherwise."""
+
+    __slots__ = ()
+    __hash__ = None  # type: ignore[assignment]
+
+    __add__, __radd__, __iadd__ = _family(np.add)
+    __sub__, __rsub__, __isub__ = _family(np.subtract)
+    __mul__, __rmul__, __imul__ = _family(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _family(np.true_divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _family(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _family(np.remainder)
+    __lshift__, __rlshift__, __ilshift__ = _family(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _family(np.right_shift)
+    __and__, __rand__, __iand__ = _family(np.bitwise_and)
+    __or__, __ror__, __ior__ = _family(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _family(np.bitwise_xor)
+    __rpow__, __ipow__ = _family(np.power)[1:]
+    __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
+    __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
+    __eq__: Method = _binary(np.equal)  # type: ignore[assignment]
+    __ne__: Method = _binary(np.not_equal)  # type: ignore[assignment]
+    __divmod__, __rdivmod__ = _general(np.divmod), _general(np.divmod, reflected=True)
+    __matmul__, __rmatmul__ = _general(np.matmul), _general(np.matmul, reflected=True)
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+
+    def __pow__(self: Any, exponent: Any) -> Any:
+        # As in NumPy, the commonest power does not go through pow().
+        if type(exponent) is int and exponent == 2 and self.dtype.kind in "fc":
+            return self * self
+        return _power(self, exponent)
+
+    def __imatmul__(self: Any, other: Any) -> Any:
+        return IMPLEMENTATIONS[np.ufunc](np.matmul, "__call__", self, other, out=(self,))

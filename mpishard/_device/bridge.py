@@ -1,0 +1,128 @@
+"""NumPy calls that CuPy lacks or answers differently, made to work on both kinds of array."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mpishard._device.host import HOST
+from mpishard._device.interface import Array
+from mpishard._device.selection import device_of
+
+REORDERABLE = frozenset(
+    {
+        *(np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.gcd, np.lcm, np.hypot, np.logaddexp),
+        *(np.logaddexp2, np.logical_and, np.logical_or, np.logical_xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
+    }
+)
+_REDUCTIONS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
+_TRUTH_REDUCTIONS = {np.logical_and: "all", np.logical_or: "any"}
+_SCANS = {np.add: "cumsum", np.multiply: "cumprod"}
+
+
+def scalar_of(array: Array) -> Any:
+    """The NumPy scalar in a 0-d array; CuPy's reductions give such arrays."""
+    return array if isinstance(array, np.generic) else HOST.adopt(array)[()]
+
+
+def fill(target: Array, value: Any) -> None:
+    """`target[...] = value` for a host scalar, converted by NumPy's rules."""
+    if not isinstance(target, np.ndarray):
+        converted = np.empty((), target.dtype)
+        converted[...] = value
+        value = converted[()]
+    target[...] = value
+
+
+def masked_call(
+    ufunc: np.ufunc, inputs: Sequence[Any], outs: Sequence[Array], where: Any, options: dict[str, Any]
+) -> None:
+    """`ufunc(*inputs, out=outs, where=where)`."""
+    if isinstance(outs[0], np.ndarray):
+        ufunc(*inputs, out=tuple(outs), where=where, **options)
+        return
+    xp, results = device_of(outs[0]).xp, ufunc(*inputs, **options)
+    for out, result in zip(outs, results if ufunc.nout > 1 else [results], strict=True):
+        xp.copyto(out, result, casting=options.get("casting", "same_kind"), where=xp.asarray(where))
+
+
+def reduce(ufunc: np.ufunc, block: Array, axes: tuple[int, ...], dtype: Any = None) -> Array:
+    """`ufunc.reduce(block, axes, dtype, keepdims=True)`, as an array."""
+    if isinstance(block, np.ndarray):
+        return np.asarray(ufunc.reduce(block, axes, dtype, keepdims=True))
+    # NumPy decides the result's dtype, and which calls are errors.
+    model = np.asarray(ufunc.reduce(np.ones([min(n, 1) for n in block.shape], block.dtype), axes, dtype, keepdims=True))
+    device = device_of(block)
+    if not block.size:
+        result = device.empty(tuple(1 if axis in axes else n for axis, n in enumerate(block.shape)), model.dtype)
+        if result.size:
+            fill(result, model.flat[0])
+        return result
+    if ufunc in (np.add, np.multiply):
+        return getattr(block, _REDUCTIONS[ufunc])(axes, model.dtype, keepdims=True)
+    block = block.astype(model.dtype, copy=False)
+    if name := _REDUCTIONS.get(ufunc) or _TRUTH_REDUCTIONS.get(ufunc):
+        return getattr(block, name)(axes, keepdims=True)
+    if ufunc not in REORDERABLE:
+        return device.adopt(ufunc.reduce(block.get(), axes, dtype, keepdims=True))
+    for axis in axes:
+        block = block.swapaxes(0, axis)
+        while len(block) > 1:
+            even = len(block) // 2 * 2
+            block = device.xp.concatenate([ufunc(block[:even:2], block[1:even:2]), block[even:]])
+        block = block.swapaxes(0, axis)
+    return block.copy()
+
+
+def accumulate(ufunc: np.ufunc, block: Array, axis: int, dtype: Any = None) -> Array:
+    """`ufunc.accumulate(block, axis, dtype)`."""
+    if isinstance(block, np.ndarray):
+        return ufunc.accumulate(block, axis, dtype)
+    dtype = ufunc.accumulate(np.ones(1, block.dtype), 0, dtype).dtype
+    if not block.size:
+        return block.astype(dtype)
+    if ufunc in _SCANS:
+        return getattr(block, _SCANS[ufunc])(axis, dtype)
+    if ufunc not in REORDERABLE:
+        return device_of(block).adopt(ufunc.accumulate(block.get(), axis, dtype))
+    scanned = block.astype(dtype).swapaxes(0, axis)
+    for distance in (1 << bit for bit in range((len(scanned) - 1).bit_length())):
+        scanned[distance:] = ufunc(scanned[:-distance], scanned[distance:])
+    return scanned.swapaxes(0, axis)
+
+
+def put(target: Array, index: tuple[Array, ...], rows: Array) -> None:
+    """`target[index] = rows` for 1-D index arrays, where the last of equal indices wins; on a GPU any might."""
+    if not isinstance(target, np.ndarray) and len(rows) > 1:
+        xp = device_of(target).xp
+        flat = xp.ravel_multi_index(index, target.shape[: len(index)])
+        order = stable_argsort(flat)
+        ordered = flat[order]
+        last = order[xp.concatenate([ordered[1:] != ordered[:-1], xp.ones(1, bool)])]
+        index, rows = tuple(part[last] for part in index), rows[last]
+    target[index] = rows
+
+
+def apply_at(ufunc: np.ufunc, target: Array, index: tuple[Array, ...], *rows: Array) -> None:
+    """`ufunc.at(target, index, *rows)`. CuPy has only some ufuncs and dtypes, so the others visit the host."""
+    if isinstance(target, np.ndarray) or (
+        ufunc is np.add and target.dtype.char in "ilILfd" and rows[0].dtype == target.dtype
+    ):
+        ufunc.at(target, index, *rows)
+        return
+    on_host = target.get()
+    ufunc.at(on_host, tuple(part.get() for part in index), *(part.get() for part in rows))
+    device_of(target).copy(target, on_host)
+
+
+def stable_argsort(array: Array, axis: int = -1) -> Array:
+    # CuPy's only sort is stable.
+    return np.argsort(array, axis, kind="stable") if isinstance(array, np.ndarray) else array.argsort(axis)
+
+
+def count_each(labels: Array, length: int, weights: Array | None = None) -> Array:
+    """`np.bincount` for labels below `length`; CuPy's fails on no labels."""
+    xp = device_of(labels).xp
+    if not labels.size:
+        return xp.zeros(length, np.intp if weights is None else np.float64)
+    return xp.bincount(labels, weights, length)

@@ -1,0 +1,50 @@
+"""Local FFTs along several axes of one block."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mpishard._device.host import HOST
+from mpishard._device.interface import Array, DType
+from mpishard._device.selection import device_of
+
+_SLAB_BYTES = 512 << 10
+
+
+class Transform(NamedTuple):
+    name: str  # of a 1-D function in np.fft
+    axis: int
+    points: int
+
+    @property
+    def result_length(self) -> int:
+        return self.points // 2 + 1 if self.name in ("rfft", "ihfft") else self.points
+
+
+def transform(block: Array, steps: Sequence[Transform], norm: str | None, dtype: DType, is_scratch: bool) -> Array:
+    """The transforms in turn. A block that `is_scratch` may be overwritten with the result."""
+    if not isinstance(block, np.ndarray):
+        for step in steps:
+            block = getattr(device_of(block).xp.fft, step.name)(block, step.points, step.axis, norm)
+        return block.astype(dtype, copy=False)
+    lengths = {step.axis: step.result_length for step in steps}
+    shape = tuple(lengths.get(axis, length) for axis, length in enumerate(block.shape))
+    result = block if is_scratch and (shape, dtype) == (block.shape, block.dtype) else HOST.empty(shape, dtype)
+    # Slabs along an axis that is not transformed stay in cache from one transform to the next.
+    axis = next((axis for axis in range(block.ndim - 1) if axis not in lengths), None)
+    slabs: list[tuple[slice, ...]] = [()]
+    if axis is not None and len(steps) > 1:
+        thickness = math.ceil(_SLAB_BYTES * shape[axis] / block.nbytes)
+        slabs = [(*[slice(None)] * axis, slice(start, start + thickness)) for start in range(0, shape[axis], thickness)]
+    for slab in slabs:
+        values = block[slab]
+        for step in steps[:-1]:
+            values = getattr(np.fft, step.name)(values, step.points, step.axis, norm)
+        last = steps[-1]
+        if last.name == "hfft":  # ignores out=
+            result[slab] = np.fft.hfft(values, last.points, last.axis, norm)  # type: ignore[arg-type]
+        else:
+            getattr(np.fft, last.name)(values, last.points, last.axis, norm, out=result[slab])
+    return result

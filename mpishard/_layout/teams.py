@@ -1,0 +1,53 @@
+"""Which ranks contribute to a reduction or a scan, and in which order."""
+
+import itertools
+from functools import lru_cache
+from typing import NamedTuple
+
+from mpishard._layout.layout import Layout, Split, make_layout, rank_of, with_splits
+
+
+class Team(NamedTuple):
+    mesh_axes: tuple[int, ...]  # ascending
+    # Among the ranks along those axes, the ones with elements, in array order. None means all, in rank order.
+    members: tuple[int, ...] | None = None
+
+
+@lru_cache(maxsize=512)
+def team_for(layout: Layout, axes: tuple[int, ...], reaches_all: bool = False) -> Team:
+    """The ranks that share these array axes; with `reaches_all`, also those that `Owned` leaves out."""
+    mesh_shape = layout._mesh_shape
+    splits = [layout._splits[axis] for axis in axes]
+    choices = [
+        [split.holder_of(block, mesh_shape) for block in split.blocks_meeting(0, split.length)] for split in splits
+    ]
+    owned = dict(layout._owned if reaches_all else ())
+    mesh_axes = tuple(sorted([*owned, *(axis for split in splits for axis in split.mesh_axes)]))
+    lengths = tuple(mesh_shape[axis] for axis in mesh_axes)
+    members = []
+    for holders in itertools.product(*choices):
+        coords = owned | {axis: index for holder in holders for axis, index in holder.items()}
+        members.append(rank_of([coords[axis] for axis in mesh_axes], lengths))
+    everyone = rank_of([length - 1 for length in lengths], lengths) + 1
+    return Team(mesh_axes, None if members == list(range(everyone)) else tuple(members))
+
+
+@lru_cache(maxsize=512)
+def one_per_block(layout: Layout, axes: tuple[int, ...]) -> Layout:
+    """The layout of the blocks' totals: along `axes`, one element for each block that has any."""
+    splits = list(layout._splits)
+    for axis in axes:
+        sizes = (min(size, 1) for size in splits[axis].sizes)
+        splits[axis] = Split.of_sizes(splits[axis].mesh_axes, sizes)._replace(reversed=splits[axis].reversed)
+    return with_splits(layout, splits)
+
+
+@lru_cache(maxsize=512)
+def reduced(layout: Layout, axes: tuple[int, ...], keepdims: bool) -> Layout:
+    """The result is replicated over the mesh axes that were reduced; a 0-d one over all."""
+    splits = [
+        Split.whole(1) if axis in axes else split
+        for axis, split in enumerate(layout._splits)
+        if keepdims or axis not in axes
+    ]
+    return make_layout(layout._mesh_shape, splits, (), layout._owned if splits else ())

@@ -1,0 +1,22 @@
+"""NumPy's functions on DistArray, one family a module. Importing a module registers its functions."""
+
+from mpishard._ops import (  # noqa: F401
+    assembly,
+    creation,
+    factorisations,
+    fallback,
+    fourier,
+    histograms,
+    indexing,
+    norms,
+    products,
+    quantiles,
+    reductions,
+    reshaping,
+    scans,
+    selection,
+    sorting,
+    statistics,
+    ufuncs,
+    views,
+)

@@ -1,0 +1,192 @@
+"""Reductions: each rank reduces its block, and the ranks that share the reduced axes combine the results."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.registry import NoDistributedForm, implements
+from mpishard._device import bridge
+from mpishard._device.interface import Array
+from mpishard._engine.messages import packed
+from mpishard._engine.reduce import all_reduce, sum_of_scalars
+from mpishard._layout.layout import local_shape, splitting_axes
+from mpishard._layout.teams import one_per_block, reduced, team_for
+from mpishard._ops.operands import (
+    NO_VALUE,
+    axes_of,
+    finished,
+    lift,
+    lift_all,
+    map_blocks,
+    mesh_of,
+    origin,
+    with_whole,
+)
+
+
+def block_totals(x: DistArray, axes: tuple[int, ...], total: Callable[[Array], Array]) -> DistArray:
+    """`total`, which keeps `axes` at length 1, of each block that has elements."""
+    return map_blocks(x, total, one_per_block(x._layout, axes))
+
+
+def reduced_by(
+    ufunc: np.ufunc, x: DistArray, axes: tuple[int, ...], dtype: Any = None, keepdims: Any = False
+) -> DistArray:
+    """`ufunc.reduce`, as a DistArray even when it is 0-d."""
+    mesh, layout = x._mesh, reduced(x._layout, axes, keepdims is not NO_VALUE and bool(keepdims))
+    shape = local_shape(layout, mesh._rank)
+    if not math.prod(x.shape[axis] for axis in axes):
+        # Nothing to reduce: NumPy gives the identity, or raises.
+        identity = ufunc.reduce(np.empty(0, x.dtype), 0, dtype)
+        return wrap(mesh._device.xp.full(shape, identity, identity.dtype), layout, mesh)
+    totals = block_totals(x, axes, lambda block: bridge.reduce(ufunc, block, axes, dtype))._local
+    block = packed(totals).reshape(shape) if totals.size else mesh._device.empty(shape, totals.dtype)
+    all_reduce(mesh, team_for(x._layout, axes, not layout._shape), block, ufunc, ufunc.__name__, x._layout)
+    return wrap(block, layout, mesh)
+
+
+def reduce_with(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = NO_VALUE,
+    where: Any = True,
+) -> Any:
+    x = lift(array, mesh_of(array, out, where))
+    axes = () if not x.ndim and axis in (0, -1) else axes_of(axis, x.ndim)
+    has_initial, is_masked = (
+        initial is not NO_VALUE and initial is not None,
+        where is not True and where is not NO_VALUE,
+    )
+    if dtype is None and out is not None and np.can_cast(x.dtype, out.dtype):
+        dtype = out.dtype
+    if ufunc not in bridge.REORDERABLE:
+        if has_initial or is_masked:
+            raise NoDistributedForm("with initial= or where=")
+        x = with_whole(x, axes)
+    if is_masked:
+        if ufunc.identity is None and not has_initial:
+            raise ValueError(
+                f"reduction operation '{ufunc.__name__}' does not have an identity, so to use a where mask one has to "
+                "specify 'initial'"
+            )
+        neutral = np.asarray(initial if ufunc.identity is None else ufunc.identity).astype(x.dtype)[()]
+        x = np.where(np.broadcast_to(lift(where, x._mesh), x.shape), x, neutral)
+    if has_initial and not math.prod(x.shape[axis] for axis in axes):
+        start = ufunc.reduce(np.empty(0, x.dtype), 0, dtype, initial=initial)
+        return finished(np.full_like(reduced_by(np.logical_or, x, axes, None, keepdims), start, start.dtype), out)
+    result = reduced_by(ufunc, x, axes, dtype, keepdims)
+    if has_initial:
+        ufunc(result.dtype.type(initial), result, out=result)
+    return finished(result, out)
+
+
+@implements(np.sum)
+def sum_(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = NO_VALUE,
+    where: Any = True,
+) -> Any:
+    if axis is dtype is out is None and keepdims is False and initial is NO_VALUE and where is True:
+        layout, local = a._layout, a._local
+        if layout._is_plain and not layout._owned and type(local) is np.ndarray:
+            return sum_of_scalars(a._mesh, splitting_axes(layout), np.add.reduce(local, None), layout)
+    return reduce_with(np.add, a, axis, dtype, out, keepdims, initial, where)
+
+
+@implements(np.prod)
+def prod(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    return reduce_with(np.multiply, a, axis, *args, **options)
+
+
+def _extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    return reduce_with(ufunc, a, axis, None, *args, **options)
+
+
+def _truth(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    return reduce_with(ufunc, a, axis, bool, *args, **options)
+
+
+implements(np.max, np.amax)(partial(_extreme, np.maximum))
+implements(np.min, np.amin)(partial(_extreme, np.minimum))
+implements(np.any)(partial(_truth, np.logical_or))
+implements(np.all)(partial(_truth, np.logical_and))
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    x = lift(a, mesh_of(a, out))
+    highest, lowest = (
+        reduced_by(ufunc, x, axes_of(axis, x.ndim), None, keepdims) for ufunc in (np.maximum, np.minimum)
+    )
+    return np.subtract(highest, lowest, out=out)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: DistArray, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return sum_(a.astype(bool, copy=False), axis, np.intp, None, keepdims)
+
+
+def _position_of(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+    """Each block's best value and its global index; then the lowest index among the blocks that hold the best."""
+    x, name = lift(a, mesh_of(a, out)), "argmax" if ufunc is np.maximum else "argmin"
+    if x.dtype.kind in "SUV" and x.dtype.name != "bfloat16":
+        raise NoDistributedForm(f"for dtype {x.dtype}")
+    axes = tuple(range(x.ndim)) if axis is None or not x.ndim else (normalize_axis_index(axis, x.ndim),)
+    count = math.prod(x.shape[axis] for axis in axes)
+    if not count:
+        raise ValueError(f"attempt to get {name} of an empty sequence")
+    xp, start = x._mesh._device.xp, origin(x)
+
+    def global_index(block: Array) -> Array:
+        if len(axes) == 1:
+            return getattr(block, name)(axes[0], keepdims=True) + start[axes[0]]
+        rest, index, stride = getattr(block, name)(), xp.zeros((1,) * x.ndim, np.intp), 1
+        for axis in reversed(axes):
+            index, rest = index + (rest % block.shape[axis] + start[axis]) * stride, rest // block.shape[axis]
+            stride *= x.shape[axis]
+        return index
+
+    indices = block_totals(x, axes, global_index)
+    if any(x._layout._splits[axis].mesh_axes for axis in axes):
+        values = block_totals(x, axes, lambda block: bridge.reduce(ufunc, block, axes))
+        # Where there is a NaN it is the best, though it equals nothing.
+        indices = np.where((values == reduced_by(ufunc, values, axes, None, True)) | (values != values), indices, count)
+    return finished(reduced_by(np.minimum, indices, axes, None, keepdims), out)
+
+
+implements(np.argmax)(partial(_position_of, np.maximum))
+implements(np.argmin)(partial(_position_of, np.minimum))
+
+
+@implements(np.allclose)
+def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> bool:
+    return bool(np.all(np.isclose(a, b, rtol, atol, equal_nan)))
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    first, second = lift_all(a1, a2)
+    if first.shape != second.shape:
+        return False
+    same = first == second
+    return bool(np.all(same | ((first != first) & (second != second)) if equal_nan else same))
+
+
+@implements(np.array_equiv)
+def array_equiv(a1: Any, a2: Any) -> bool:
+    first, second = lift_all(a1, a2)
+    pairs = zip(first.shape[::-1], second.shape[::-1], strict=False)
+    return all(1 in pair or pair[0] == pair[1] for pair in pairs) and bool(np.all(first == second))

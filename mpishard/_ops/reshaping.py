@@ -1,0 +1,104 @@
+"""Reshape: a view where blocks stay whole, else an exchange of ranges of the flat index."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.registry import implements
+from mpishard._engine.exchange import exchange
+from mpishard._layout.boxes import Shape
+from mpishard._layout.layout import Layout, local_shape, replicated, splitting_axes
+from mpishard._layout.views import merged_axes, reshaped_in_place, split_on_one_axis
+from mpishard._ops.lookup import rows_at
+from mpishard._ops.operands import aligned, empty, positions, summed, view_of
+
+
+@implements(np.reshape)
+def reshape(
+    a: DistArray, /, shape: Any = None, order: Any = "C", *, newshape: Any = None, copy: bool | None = None
+) -> DistArray:
+    # NumPy resolves the -1 and raises its own errors, on an array without memory.
+    shape = np.broadcast_to(False, a.shape).reshape(newshape if shape is None else shape, order=order).shape
+    if order == "F":
+        return reshape(a.T, shape[::-1], copy=copy).T  # type: ignore[no-any-return]
+    layout = reshaped_in_place(a._layout, shape) if a.size else None
+    if layout is not None and not copy and _can_view(a, shape):
+        return _in_place(a, layout)
+    if copy is False and a.size:
+        cause = "its elements would change ranks" if layout is None else "of the shards' strides"
+        raise ValueError(f"cannot reshape {a!r} to {shape} without a copy, because {cause}; drop copy=False")
+    if layout is None:
+        return _moved(summed(a), shape)
+    return _in_place(a.__copy__(), layout)
+
+
+def reshaped(x: DistArray, shape: Shape) -> DistArray:
+    """`x` in another shape, for reading: it may be a view on some ranks and a copy on others."""
+    if shape == x.shape:
+        return x
+    layout = reshaped_in_place(x._layout, shape) if x.size else None
+    return _moved(x, shape) if layout is None else _in_place(x, layout)
+
+
+def _in_place(x: DistArray, layout: Layout) -> DistArray:
+    return view_of(x, layout, lambda block: block.reshape(local_shape(layout, x._mesh._rank)))
+
+
+def _can_view(x: DistArray, shape: Shape) -> bool:
+    """Whether every rank's strides allow a view. Were it one on only some, writes would reach part of the base."""
+    pairs = merged_axes(x.shape, shape)
+    if not pairs:
+        return True
+    block = x._local
+    fits = not block.size or all(block.strides[left] == block.strides[right] * x.shape[right] for left, right in pairs)
+    return x._mesh._link.holds_everywhere(fits, x._layout, shape)
+
+
+def _moved(x: DistArray, shape: Shape) -> DistArray:
+    mesh = x._mesh
+    if not shape:
+        return wrap(x.unshard().reshape(()), replicated((), mesh._shape), mesh)
+    blocks = math.prod(mesh._shape[axis] for axis in splitting_axes(x._layout))
+    result = empty(split_on_one_axis(x._layout, shape, _first_long_axis(shape, blocks)), x.dtype, mesh)
+    copy_flat(x, result)
+    return result
+
+
+def _first_long_axis(shape: Shape, blocks: int) -> int:
+    """The first axis that gives every block something, or else the longest."""
+    return next((axis for axis, length in enumerate(shape) if length >= blocks), shape.index(max(shape)))
+
+
+def copy_flat(x: DistArray, target: DistArray) -> None:
+    """Fill the fresh `target` with `x`'s elements in C order."""
+    mesh = x._mesh
+    if not x.size:
+        return
+    blocks = math.prod(mesh._shape[axis] for axis in splitting_axes(x._layout))
+    flat_target = reshaped_in_place(target._layout, (x.size,))
+    if flat_target is not None and reshaped_in_place(x._layout, (x.size,)) is None:
+        rows = split_on_one_axis(x._layout, x.shape, _first_long_axis(x.shape, blocks))
+        if reshaped_in_place(rows, (x.size,)) is not None:
+            x = aligned(x, rows)
+    flat_source = reshaped_in_place(x._layout, (x.size,))
+    if flat_source is not None and flat_target is not None:
+        exchange(mesh, x._local.reshape(-1), flat_source, target._local.reshape(-1), flat_target)
+        return
+    # Blocks that are no ranges of the flat index: each rank asks for its elements one by one.
+    flat = sum(
+        positions(target._layout, axis, mesh) * math.prod(target.shape[axis + 1 :]) for axis in range(target.ndim)
+    )
+    index = [flat // math.prod(x.shape[axis + 1 :]) % length for axis, length in enumerate(x.shape)]
+    target._local[...] = rows_at(x, index)
+
+
+@implements(np.ravel)
+def ravel(a: DistArray, order: Any = "C") -> DistArray:
+    return reshape(a, -1, "F" if order == "F" else "C")
+
+
+@implements(np.ndarray.flatten)
+def flatten(a: DistArray, order: Any = "C") -> DistArray:
+    return reshape(a, -1, "F" if order == "F" else "C", copy=True)

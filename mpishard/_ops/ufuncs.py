@@ -1,0 +1,232 @@
+"""Every ufunc and ufunc method, and the functions that work element by element."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mpishard._array.distarray import DistArray, read_only, wrap
+from mpishard._array.registry import FALLBACK, IMPLEMENTATIONS, NoDistributedForm, dispatch, implements
+from mpishard._device.interface import Array
+from mpishard._device.selection import is_array, may_overlap
+from mpishard._layout.layout import Split, holds
+from mpishard._layout.views import with_axis
+from mpishard._ops import reductions, scans, selection
+from mpishard._ops.elementwise import call_ufunc, elementwise, update
+from mpishard._ops.operands import assign, empty, everywhere, finished, lift, lift_all, mesh_of, summed
+
+
+@implements(np.ufunc)
+def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    if method == "__call__" and ufunc.signature is None:
+        return call_ufunc(ufunc, inputs, **options)
+    if len(options.get("out", ())) == 1:
+        (options["out"],) = options["out"]
+    if method == "__call__":
+        return dispatch(ufunc, *inputs, **options)
+    try:
+        return _METHODS[method](ufunc, *inputs, **options)
+    except NoDistributedForm as gap:
+        return IMPLEMENTATIONS[FALLBACK](getattr(ufunc, method), inputs, options, str(gap))
+
+
+def _outer(ufunc: np.ufunc, first: Any, second: Any, **options: Any) -> Any:
+    first, second = lift_all(first, second)
+    return ufunc(first[(..., *[None] * second.ndim)], second, **options)
+
+
+def _reduceat(*args: Any, **options: Any) -> None:
+    raise NoDistributedForm
+
+
+_METHODS: dict[str, Callable[..., Any]] = {
+    "reduce": reductions.reduce_with,
+    "accumulate": scans.accumulate_with,
+    "outer": _outer,
+    "at": selection.apply_at,
+    "reduceat": _reduceat,
+}
+
+
+def _register_simple(func: Any, arrays: int = 1) -> None:
+    """A function whose first arguments are arrays, and whose others say how."""
+
+    @implements(func)
+    def implementation(*args: Any, out: Any = None, **options: Any) -> Any:
+        if len(args) < arrays or any(
+            isinstance(v, DistArray) or is_array(v) for v in (*args[arrays:], *options.values())
+        ):
+            raise NoDistributedForm("with its arguments in these places")
+        return finished(elementwise(lambda *blocks: func(*blocks, *args[arrays:], **options), *args[:arrays]), out)
+
+
+for _func in (np.angle, np.fix, np.i0, np.iscomplex, np.isneginf, np.isposinf, np.isreal, np.sinc):
+    _register_simple(_func)
+
+
+@implements(np.round, np.around)
+def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    a = lift(a, mesh_of(a, out))
+    # Some NumPy versions return an integer array itself.
+    return finished(
+        elementwise(lambda b: b.copy() if b.dtype.kind in "iu" and decimals >= 0 else b.round(decimals), a), out
+    )
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+    xp = mesh_of(a, b, rtol, atol)._device.xp
+    return finished(elementwise(lambda *blocks: xp.isclose(*blocks, equal_nan=equal_nan), a, b, rtol, atol))
+
+
+@implements(np.where)
+def where(condition: Any, /, *choices: Any) -> Any:
+    if not choices:
+        return np.nonzero(condition)
+    if len(choices) != 2:
+        raise ValueError("either both or neither of x and y should be given")
+    mesh = mesh_of(condition, *choices)
+    return elementwise(mesh._device.xp.where, lift(condition, mesh) if np.isscalar(condition) else condition, *choices)
+
+
+@implements(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ValueError("list of cases must be same length as list of conditions, and not empty")
+    for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
+        default = np.where(condition, choice, default)
+    return default
+
+
+@implements(np.clip)
+def clip(
+    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None, **options: Any
+) -> Any:
+    if options:
+        raise NoDistributedForm(f"with {', '.join(options)}")
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    a = lift(a, mesh_of(a, low, high, out))
+
+    def clipped(block: Array, low: Any, high: Any) -> Array:
+        if isinstance(block, np.ndarray):
+            return block.clip(low, high)
+        # CuPy's clip keeps the array's dtype.
+        block = block.copy() if low is None else np.maximum(block, low)
+        return block if high is None else np.minimum(block, high)
+
+    return finished(elementwise(clipped, a, low, high), out, "same_kind")
+
+
+@implements(np.nan_to_num)
+def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    result = elementwise(lambda block, *values: np.nan_to_num(block, True, *values), x, nan, posinf, neginf)
+    return finished(result, None if copy else x)
+
+
+@implements(np.ndarray.astype)
+def astype(
+    x: DistArray, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+) -> DistArray:
+    dtype = np.empty(0, x.dtype).astype(dtype, casting=casting).dtype
+    x._mesh._device.check_dtype(dtype)
+    if dtype == x.dtype and not copy and not x._layout._partial:
+        return x
+    x = summed(x)
+    result = empty(x._layout, dtype, x._mesh)
+    result._local[...] = x._local.real if x.dtype.kind == "c" and dtype.kind in "iuf" else x._local
+    return result
+
+
+@implements(getattr(np, "astype", None))
+def astype_function(x: DistArray, dtype: Any, /, *, copy: bool = True, device: str | None = None) -> DistArray:
+    converted = astype(x, dtype, copy=copy)
+    return converted if device in (None, x.device) else converted.to_device(device)
+
+
+@implements(np.copy)
+def copy(a: DistArray, order: str = "K", subok: bool = False) -> DistArray:
+    return summed(a) if a._layout._partial else a.__copy__()
+
+
+@implements(np.copyto)
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    mesh = mesh_of(dst, src, where)
+    is_weak = type(src) in (int, float, complex)
+    src = src if is_weak else lift(src, mesh)
+    np.copyto(np.empty(0, dst.dtype), src if is_weak else np.empty(0, src.dtype), casting)
+    target = dst if isinstance(dst, DistArray) else everywhere(dst, mesh)
+    if where is True:
+        assign(target, src)
+    else:
+        xp = mesh._device.xp
+        update(target, lambda block, values, mask: xp.copyto(block, values, casting, mask), src, lift(where, mesh))
+    if target is not dst and target._local is not dst:
+        target.unshard(out=dst)
+
+
+@implements(np.ndarray.fill)
+def fill(x: DistArray, value: Any) -> None:
+    if np.ndim(value):
+        raise ValueError("fill takes a scalar; use x[...] = values for an array")
+    assign(x, value)
+
+
+def _same_blocks(x: DistArray, block: Array) -> DistArray:
+    view = wrap(block, x._layout, x._mesh)
+    return view if x._is_writeable else read_only(view)
+
+
+@implements(np.real)
+def real(val: DistArray) -> DistArray:
+    return _same_blocks(val, val._local.real)
+
+
+@implements(np.imag)
+def imag(val: DistArray) -> DistArray:
+    view = _same_blocks(val, val._local.imag)
+    return view if val.dtype.kind == "c" else read_only(view)
+
+
+@implements(np.ndarray.view)
+def view(x: DistArray, dtype: Any = None) -> DistArray:
+    dtype = x.dtype if dtype is None else np.dtype(dtype)
+    if x._layout._partial and dtype != x.dtype:
+        raise ValueError("the bytes of a Partial array do not add up; redistribute it first")
+    if dtype.itemsize == x.itemsize:
+        return _same_blocks(x, x._local.view(dtype))
+    if not x.ndim or x._layout._splits[-1].mesh_axes or x.shape[-1] * x.itemsize % dtype.itemsize:
+        raise ValueError(
+            f"a view as {dtype} resizes the last axis, which must be unsplit and hold whole items; redistribute first"
+        )
+    layout = with_axis(x._layout, x.ndim - 1, Split.whole(x.shape[-1] * x.itemsize // dtype.itemsize))
+    resized = (
+        wrap(x._local.view(dtype), layout, x._mesh) if holds(layout, x._mesh._rank) else empty(layout, dtype, x._mesh)
+    )
+    return resized if x._is_writeable else read_only(resized)
+
+
+@implements(np.may_share_memory, np.shares_memory)
+def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+    first, second = (value._local if isinstance(value, DistArray) else value for value in (a, b))
+
+    def overlap() -> bool:
+        if not (is_array(first) and is_array(second) and may_overlap(first, second)):
+            return False
+        return bool(np.shares_memory(first, second))
+
+    return any(mesh_of(a, b)._link.from_each(overlap))
+
+
+def _register_metadata(func: Any) -> None:
+    """A function that reads only shapes and dtypes gets a stand-in without memory."""
+
+    def stand_in(value: Any) -> Any:
+        return np.broadcast_to(np.zeros((), value.dtype), value.shape) if isinstance(value, DistArray) else value
+
+    @implements(func)
+    def implementation(*args: Any, **options: Any) -> Any:
+        return func(*map(stand_in, args), **{name: stand_in(value) for name, value in options.items()})
+
+
+for _func in (np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj, np.common_type):
+    _register_metadata(_func)

@@ -1,0 +1,203 @@
+"""Operations that only change the geometry: they send nothing, and writes land in the base."""
+
+import itertools
+import operator
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from mpishard._array.distarray import DistArray, read_only, wrap
+from mpishard._array.registry import implements
+from mpishard._device.interface import Array
+from mpishard._layout.broadcasting import narrowed, stretched
+from mpishard._layout.layout import Split, holds, local_shape, make_layout, replicated
+from mpishard._layout.views import BasicKey, indexed, permuted, with_whole_axes
+from mpishard._ops.operands import aligned, axes_of, empty, everywhere, lift, lift_all, mesh_of, origin, summed, view_of
+
+
+def basic_view(x: DistArray, key: BasicKey) -> DistArray:
+    """A key that leaves no axis gives a read-only copy on every rank, collectively, unless all hold the element."""
+    layout, local_key = indexed(x._layout, key, x._mesh._rank)
+    if layout._owned and not layout._shape:
+        return read_only(everywhere(basic_view(x, (*key, None)).unshard().reshape(()), x._mesh))
+    return view_of(x, layout, operator.itemgetter(local_key))
+
+
+@implements(np.transpose)
+def transpose(a: DistArray, axes: Sequence[int] | None = None) -> DistArray:
+    if axes is not None and np.size(axes) != a.ndim:
+        raise ValueError("axes don't match array")
+    order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    return view_of(a, permuted(a._layout, order), lambda block: block.transpose(order))
+
+
+@implements(np.moveaxis)
+def moveaxis(a: DistArray, source: Any, destination: Any) -> DistArray:
+    # NumPy works out the order, on an array whose lengths are the axes' numbers.
+    return transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
+
+
+@implements(np.swapaxes)
+def swapaxes(a: DistArray, axis1: int, axis2: int) -> DistArray:
+    return transpose(a, np.empty(range(a.ndim)).swapaxes(axis1, axis2).shape)
+
+
+@implements(np.rollaxis)
+def rollaxis(a: DistArray, axis: int, start: int = 0) -> DistArray:
+    return transpose(a, np.rollaxis(np.empty(range(a.ndim)), axis, start).shape)
+
+
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(x: DistArray, /) -> DistArray:
+    _require_axes(x, 2)
+    return swapaxes(x, -1, -2)
+
+
+def _require_axes(x: DistArray, count: int) -> None:
+    if x.ndim < count:
+        raise ValueError(f"the array must have at least {count} axes, but has shape {x.shape}")
+
+
+@implements(np.flip)
+def flip(m: DistArray, axis: Any = None) -> Any:
+    axes = axes_of(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if index in axes else 1) for index in range(m.ndim))]
+
+
+def _flip_axis(axis: int, m: DistArray) -> Any:
+    _require_axes(m, axis + 1)
+    return flip(m, axis)
+
+
+implements(np.flipud)(partial(_flip_axis, 0))
+implements(np.fliplr)(partial(_flip_axis, 1))
+
+
+@implements(np.rot90)
+def rot90(m: DistArray, k: int = 1, axes: Sequence[int] = (0, 1)) -> Any:
+    np.rot90(np.empty([0] * m.ndim), k, axes)  # type: ignore[arg-type]  # for NumPy's own checks
+    for _ in range(k % 4):
+        m = swapaxes(flip(m, axes[1]), *axes)
+    return m[...]
+
+
+@implements(np.squeeze)
+def squeeze(a: DistArray, axis: Any = None) -> DistArray:
+    axes = [index for index, length in enumerate(a.shape) if length == 1] if axis is None else axes_of(axis, a.ndim)
+    if any(a.shape[index] != 1 for index in axes):
+        raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
+    return basic_view(a, tuple(0 if index in axes else (0, length, 1) for index, length in enumerate(a.shape)))
+
+
+@implements(np.expand_dims)
+def expand_dims(a: DistArray, axis: Any) -> Any:
+    ndim = a.ndim + np.size(axis)
+    axes = normalize_axis_tuple(axis, ndim)
+    return a[(*(None if index in axes else slice(None) for index in range(ndim)), ...)]
+
+
+def _at_least(new_axes: Sequence[tuple[int, ...]], *arys: Any) -> Any:
+    """`new_axes` has, for each number of axes that is too few, where to add some."""
+    arrays = [array if isinstance(array, DistArray) else lift(array, mesh_of(*arys)) for array in arys]
+    results = tuple(expand_dims(x, new_axes[x.ndim]) if x.ndim < len(new_axes) else x for x in arrays)
+    return results[0] if len(results) == 1 else results
+
+
+implements(np.atleast_1d)(partial(_at_least, [(0,)]))
+implements(np.atleast_2d)(partial(_at_least, [(0, 1), (0,)]))
+implements(np.atleast_3d)(partial(_at_least, [(0, 1, 2), (0, 2), (2,)]))
+
+
+@implements(np.broadcast_to)
+def broadcast_to(array: DistArray, shape: Any, subok: bool = False) -> DistArray:
+    """A read-only view; but of a copy if a split axis of length 1 is stretched."""
+    shape = np.broadcast_to(np.broadcast_to(False, array.shape), shape).shape
+    layout, mesh = stretched(array._layout, shape), array._mesh
+    needed = narrowed(layout, array.shape)
+    if needed._splits != array._layout._splits:
+        array = aligned(summed(array), needed)
+        layout = stretched(needed, shape)
+    return read_only(view_of(array, layout, lambda block: np.broadcast_to(block, local_shape(layout, mesh._rank))))
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[DistArray, ...]:
+    arrays = lift_all(*args)
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    return tuple(array if array.shape == shape else broadcast_to(array, shape) for array in arrays)
+
+
+@implements(np.diagonal)
+def diagonal(a: DistArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> DistArray:
+    """A read-only view; but of a copy if both axes are split."""
+    if a.ndim < 2:
+        raise ValueError("diag requires an array of at least two dimensions")
+    first, second = (normalize_axis_index(axis, a.ndim) for axis in (axis1, axis2))
+    if first == second:
+        raise ValueError("axis1 and axis2 cannot be the same")
+    top, left = max(-offset, 0), max(offset, 0)
+    length = max(0, min(a.shape[first] - top, a.shape[second] - left))
+    square = moveaxis(a, (first, second), (-2, -1))[..., top : top + length, left : left + length]
+    if all(split.mesh_axes for split in square._layout._splits[-2:]):
+        square = summed(square)
+        square = aligned(
+            square, with_whole_axes(square._layout, (a.ndim - 1,)) or replicated(square.shape, a._mesh._shape)
+        )
+    *others, rows, columns = square._layout._splits
+    layout = square._layout
+    layout = make_layout(
+        layout._mesh_shape, (*others, rows if rows.mesh_axes else columns), layout._partial, layout._owned
+    )
+    row, column = origin(square)[-2:]
+    return read_only(view_of(square, layout, lambda block: block.diagonal(row - column, -2, -1)))
+
+
+@implements(np.linalg.diagonal)
+def last_diagonal(x: DistArray, /, *, offset: int = 0) -> DistArray:
+    return diagonal(x, offset, -2, -1)
+
+
+def field_view(x: DistArray, names: Any) -> DistArray:
+    """`x["name"]`, for records."""
+    model = np.empty(0, x.dtype)[names]
+    layout = x._layout
+    layout = make_layout(layout._mesh_shape, (*layout._splits, *map(Split.whole, model.shape[1:])), (), layout._owned)
+    block: Array = x._local[names]
+    field = wrap(block, layout, x._mesh) if holds(layout, x._mesh._rank) else empty(layout, model.dtype, x._mesh)
+    return field if x._is_writeable else read_only(field)
+
+
+def _split(must_divide: bool, ary: DistArray, indices_or_sections: Any, axis: int = 0) -> list[DistArray]:
+    length = ary.shape[axis]
+    if np.ndim(indices_or_sections):
+        cuts = [0, *map(operator.index, indices_or_sections), length]
+    else:
+        sections = int(indices_or_sections)
+        if sections <= 0:
+            raise ValueError("number sections must be larger than 0.")
+        if must_divide and length % sections:
+            raise ValueError("array split does not result in an equal division")
+        cuts = list(Split.even((0,), length, (sections,)).bounds)
+    before = [slice(None)] * (axis % ary.ndim)
+    return [ary[(*before, slice(start, stop))] for start, stop in itertools.pairwise(cuts)]
+
+
+def _split_axis(axis: int, fewest_axes: int, ary: DistArray, indices_or_sections: Any) -> list[DistArray]:
+    _require_axes(ary, fewest_axes)
+    return _split(True, ary, indices_or_sections, min(axis, ary.ndim - 1))
+
+
+implements(np.split)(partial(_split, True))
+implements(np.array_split)(partial(_split, False))
+implements(np.vsplit)(partial(_split_axis, 0, 2))
+implements(np.hsplit)(partial(_split_axis, 1, 1))
+implements(np.dsplit)(partial(_split_axis, 2, 3))
+
+
+@implements(np.unstack)
+def unstack(x: DistArray, /, *, axis: int = 0) -> tuple[Any, ...]:
+    _require_axes(x, 1)
+    return tuple(moveaxis(x, axis, 0))

@@ -1,0 +1,73 @@
+"""NumPy's namespace, in which new arrays are distributed: `import mpishard.numpy as np`.
+
+Creation functions build only each rank's own part, and also take `mesh=` and `placements=`. Every other name is
+NumPy's own, which hands DistArrays to their distributed forms.
+"""
+
+from typing import Any
+
+import numpy as _numpy
+
+from mpishard._array.distarray import DistArray as ndarray
+from mpishard.numpy import fft, linalg, random
+from mpishard.numpy._creation import (
+    arange,
+    array,
+    asanyarray,
+    asarray,
+    ascontiguousarray,
+    empty,
+    empty_like,
+    eye,
+    from_dlpack,
+    full,
+    full_like,
+    identity,
+    linspace,
+    load,
+    logspace,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
+from mpishard.numpy._grids import fromfunction, indices, meshgrid, mgrid
+
+__all__ = [
+    "arange",
+    "array",
+    "asanyarray",
+    "asarray",
+    "ascontiguousarray",
+    "empty",
+    "empty_like",
+    "eye",
+    "fft",
+    "from_dlpack",
+    "fromfunction",
+    "full",
+    "full_like",
+    "identity",
+    "indices",
+    "linalg",
+    "linspace",
+    "load",
+    "logspace",
+    "meshgrid",
+    "mgrid",
+    "ndarray",
+    "ones",
+    "ones_like",
+    "random",
+    "zeros",
+    "zeros_like",
+]
+__all__ += [name for name in _numpy.__all__ if name not in __all__ and name in vars(_numpy)]
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(_numpy, name)
+
+
+def __dir__() -> list[str]:
+    return dir(_numpy)

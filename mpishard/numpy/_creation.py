@@ -1,0 +1,295 @@
+"""New arrays, of which each rank builds its own part."""
+
+import math
+import operator
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mpishard import io
+from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.whole import distribute
+from mpishard._comm.mesh import DeviceMesh, mesh_or_default
+from mpishard._device.interface import Array
+from mpishard._device.selection import as_array, is_array
+from mpishard._engine.relayout import zeroed_but_first
+from mpishard._layout.layout import holds
+from mpishard._layout.requests import Placements, layout_for
+from mpishard._ops import operands
+from mpishard._ops.creation import as_shape
+from mpishard._ops.operands import assign, on_host, positions
+
+
+def mesh_for(mesh: DeviceMesh | None, device: str | None = None) -> DeviceMesh:
+    mesh = mesh_or_default(mesh)
+    return mesh if device is None else mesh._on_device(device)
+
+
+def built(
+    shape: Any, dtype: Any, mesh: DeviceMesh, placements: Placements, fill: Callable[[DistArray], object]
+) -> DistArray:
+    """A new array that `fill` writes. Along a Partial axis it writes the first contribution, and the rest are zero."""
+    result = operands.empty(layout_for(as_shape(shape), mesh._shape, placements), np.empty(0, dtype).dtype, mesh)
+    if not result._layout._partial:
+        fill(result)
+        return result
+    if not result.ndim:
+        return built((), dtype, mesh, None, fill).redistribute(placements)
+    layout = zeroed_but_first(mesh, result._local, result._layout)
+    fill(wrap(result._local, layout, mesh) if holds(layout, mesh._rank) else operands.empty(layout, result.dtype, mesh))
+    return result
+
+
+def from_positions(
+    shape: Any, dtype: Any, mesh: DeviceMesh, placements: Placements, values: Callable[..., Array]
+) -> DistArray:
+    """A new array from a function of each axis's global indices."""
+
+    def fill(x: DistArray) -> None:
+        x._local[...] = values(*(positions(x._layout, axis, mesh) for axis in range(x.ndim)))
+
+    return built(shape, dtype, mesh, placements, fill)
+
+
+def empty(
+    shape: Any,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    device: str | None = None,
+    like: Any = None,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+) -> DistArray:
+    """As `numpy.empty`. Local, once the mesh exists."""
+    return built(shape, dtype, mesh_for(mesh, device), placements, lambda x: None)
+
+
+def full(
+    shape: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    device: str | None = None,
+    like: Any = None,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+) -> DistArray:
+    """As `numpy.full`. Local, once the mesh exists."""
+    if dtype is None:
+        dtype = fill_value.dtype if isinstance(fill_value, DistArray) else as_array(fill_value).dtype
+    return built(shape, dtype, mesh_for(mesh, device), placements, lambda x: assign(x, fill_value))
+
+
+def zeros(shape: Any, dtype: Any = None, order: str = "C", **where: Any) -> DistArray:
+    """As `numpy.zeros`, with `mesh=` and `placements=`. Local, once the mesh exists."""
+    return full(shape, np.zeros((), dtype), **where)
+
+
+def ones(shape: Any, dtype: Any = None, order: str = "C", **where: Any) -> DistArray:
+    """As `numpy.ones`, with `mesh=` and `placements=`. Local, once the mesh exists."""
+    return full(shape, np.ones((), dtype), **where)
+
+
+def _like(numpy_form: Any, make: Callable[..., DistArray], values: int) -> Callable[..., DistArray]:
+    """`values` is the number of arguments between the prototype and the dtype."""
+
+    def like(
+        a: Any, *args: Any, mesh: DeviceMesh | None = None, placements: Placements = None, **options: Any
+    ) -> DistArray:
+        if isinstance(a, DistArray) and mesh is None and placements is None:
+            return numpy_form(a, *args, **options)  # type: ignore[no-any-return]
+        a = a if isinstance(a, DistArray) else as_array(a)
+        named = dict(zip(["fill_value"] * values + ["dtype", "order", "subok", "shape"], args, strict=False)) | options
+        named.pop("subok", None)
+        named |= {name: getattr(a, name) for name in ("shape", "dtype") if named.get(name) is None}
+        return make(**named, mesh=mesh or getattr(a, "mesh", None), placements=placements)
+
+    like.__name__ = like.__qualname__ = numpy_form.__name__
+    like.__doc__ = f"As `numpy.{like.__name__}`, with `mesh=` and `placements=`; by default laid out like `a`. Local."
+    return like
+
+
+empty_like, zeros_like = _like(np.empty_like, empty, 0), _like(np.zeros_like, zeros, 0)
+ones_like, full_like = _like(np.ones_like, ones, 0), _like(np.full_like, full, 1)
+
+
+def _holds_distributed(value: Any) -> bool:
+    return isinstance(value, DistArray) or (isinstance(value, (list, tuple)) and any(map(_holds_distributed, value)))
+
+
+def _stacked(value: Any) -> Any:
+    return np.stack([_stacked(item) for item in value]) if isinstance(value, (list, tuple)) else value
+
+
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    like: Any = None,
+    device: str | None = None,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+) -> DistArray:
+    """As `numpy.array`. Plain data must be the same on every rank, and each copies its part. Collective."""
+    if not _holds_distributed(object):
+        if copy is False:
+            raise ValueError("plain data cannot be distributed without a copy; see mpishard.from_local")
+        whole = as_array(object) if dtype is None or is_array(object) else np.asarray(object, dtype)
+        whole = whole.astype(whole.dtype if dtype is None else dtype, copy=False)
+        return distribute(whole[(*[None] * (ndmin - whole.ndim), ...)], mesh_for(mesh, device), placements, root=None)
+    given = x = _stacked(object)
+    if dtype is not None and x.dtype != dtype:
+        x = x.astype(dtype)
+    target = mesh_for(mesh or x.mesh, device)
+    if target != x.mesh or placements is not None:
+        x = x.redistribute(x.layout if placements is None and mesh is None else placements, mesh=target)
+    if copy is False and x is not object:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    x = x.copy() if copy and x is given is object else x
+    return x if x.ndim >= ndmin else x[(*[None] * (ndmin - x.ndim), ...)]  # type: ignore[no-any-return]
+
+
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None, **where: Any) -> DistArray:
+    """As `numpy.asarray`, with `mesh=` and `placements=`. Plain data is copied. Collective."""
+    return array(a, dtype, copy=copy, **where)
+
+
+asanyarray = asarray
+
+
+def ascontiguousarray(a: Any, dtype: Any = None, **where: Any) -> DistArray:
+    """A copy whose shards are C-ordered. Collective."""
+    return array(a, dtype, ndmin=1, **where)
+
+
+def from_dlpack(x: Any, /, *, copy: bool | None = None, **where: Any) -> DistArray:
+    """As `numpy.from_dlpack`, for an array that every rank has. It is copied. Collective."""
+    return array(x, copy=copy, **where)
+
+
+def arange(
+    start: Any = None,
+    stop: Any = None,
+    step: Any = None,
+    dtype: Any = None,
+    *,
+    device: str | None = None,
+    like: Any = None,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+) -> DistArray:
+    """As `numpy.arange`, with the same bits. Local, once the mesh exists."""
+    start, stop, step = map(on_host, (start, stop, step))
+    if np.dtype(dtype).kind not in "iuf" or any(
+        np.asarray(v).dtype.kind not in "iuf" for v in (start, stop, step) if v is not None
+    ):
+        named = (
+            {"start": start, "stop": stop}
+            if start is not None and stop is not None
+            else {"stop": stop if start is None else start}
+        )
+        return array(np.arange(**named, step=step, dtype=dtype), device=device, mesh=mesh, placements=placements)
+    if stop is None:
+        start, stop = 0, start
+    start, step = 0 if start is None else start, 1 if step is None else step
+    dtype = np.dtype(dtype or np.result_type(np.intp, *map(np.asarray, (start, stop, step))))
+    if not step:
+        raise ZeroDivisionError("division by zero")
+    length = max(0, math.ceil((stop - start) / step))
+    # NumPy converts the first two values, and goes on by their difference.
+    working = np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
+    first, second = np.array([*[start, start + step][:length], 0, 0]).astype(dtype).astype(working)[:2]
+    (delta,) = np.diff([first, second])
+
+    def values(index: Array) -> Array:
+        return np.where(index == 1, second, first + index.astype(working) * delta)
+
+    return from_positions(length, dtype, mesh_for(mesh, device), placements, values)
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: str | None = None,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+) -> Any:
+    """As `numpy.linspace`, with the same bits. Local, once the mesh exists."""
+    start, stop, count = on_host(start), on_host(stop), operator.index(num)
+    if np.ndim(start) or np.ndim(stop) or count < 2:
+        whole, step = np.linspace(start, stop, count, endpoint, True, dtype, axis)
+        result = array(whole, device=device, mesh=mesh, placements=placements)
+        return (result, step) if retstep else result
+    working = np.linspace(start, stop, 1).dtype
+    first, last, intervals = working.type(start), working.type(stop), count - bool(endpoint)
+    step = (last - first) / intervals
+
+    def values(index: Array) -> Array:
+        steps = index.astype(working)
+        points = np.where(
+            index == intervals, last, (steps * step if step else steps / intervals * (last - first)) + first
+        )
+        return np.floor(points) if np.dtype(dtype).kind in "iu" else points
+
+    result = from_positions(count, dtype or working, mesh_for(mesh, device), placements, values)
+    return (result, step) if retstep else result
+
+
+def logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+    **where: Any,
+) -> DistArray:
+    """As `numpy.logspace`, with `mesh=` and `placements=`. Local, once the mesh exists."""
+    if np.ndim(base):
+        return array(np.logspace(*map(on_host, (start, stop, num, endpoint, base)), dtype, axis), **where)
+    powers: DistArray = np.power(base, linspace(start, stop, num, endpoint, axis=axis, **where))
+    return powers if dtype is None else powers.astype(dtype, copy=False)  # type: ignore[no-any-return]
+
+
+def eye(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: Any = float,
+    order: str = "C",
+    *,
+    device: str | None = None,
+    like: Any = None,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+) -> DistArray:
+    """As `numpy.eye`. Local, once the mesh exists."""
+    shape = (N, N if M is None else M)
+    return from_positions(shape, dtype, mesh_for(mesh, device), placements, lambda row, column: row + k == column)
+
+
+def identity(n: int, dtype: Any = None, **where: Any) -> DistArray:
+    """As `numpy.identity`, with `mesh=` and `placements=`. Local, once the mesh exists."""
+    return eye(n, dtype=dtype, **where)
+
+
+def load(file: Any, *args: Any, mesh: DeviceMesh | None = None, placements: Placements = None, **options: Any) -> Any:
+    """A `.npy` file as a DistArray, each rank reading its part; anything else as `numpy.load` does. Collective."""
+    if isinstance(file, (str, os.PathLike)) and os.fspath(file).lower().endswith(".npy"):
+        return io.load(file, mesh=mesh, placements=placements)
+    return np.load(file, *args, **options)

@@ -1,0 +1,242 @@
+"""Random arrays that depend on the seed alone: not on the ranks, the layout or the device."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mpishard._array.distarray import DistArray, wrap
+from mpishard._comm.mesh import DeviceMesh, mesh_or_default
+from mpishard._device.host import HOST
+from mpishard._device.interface import Array
+from mpishard._layout.layout import Split, box_of, make_layout
+from mpishard._layout.requests import Placements
+from mpishard._layout.views import reshaped_in_place
+from mpishard._ops.creation import as_shape
+from mpishard._ops.operands import assign, on_host
+from mpishard._ops.reshaping import copy_flat
+from mpishard.numpy._creation import built
+
+_BLOCK = 1 << 15  # elements of the flat index that share a stream. Part of the streams' definition: never change it.
+_Draw = Callable[[int, int], Array]  # the elements from one flat index to another, on the host
+
+
+def _drawn(shape: Any, dtype: Any, draw: _Draw, mesh: DeviceMesh | None, placements: Placements) -> DistArray:
+    def fill(x: DistArray) -> None:
+        mesh = x._mesh
+        flat = reshaped_in_place(x._layout, (x.size,)) if x.size else None
+        is_direct = flat is not None
+        if flat is None:
+            # Blocks that are no ranges of the flat index: draw equal ranges, and move them.
+            flat = make_layout(mesh._shape, [Split.even(tuple(range(len(mesh._shape))), x.size, mesh._shape)])
+        ((start, stop),) = box_of(flat, mesh._rank)
+        values = mesh._device.adopt(draw(start, stop) if start < stop else np.empty(0, dtype))
+        if is_direct:
+            x._local[...] = values.reshape(x._local.shape)
+        else:
+            copy_flat(wrap(values, flat, mesh), x)
+
+    return built(shape, dtype, mesh_or_default(mesh), placements, fill)
+
+
+def _shape_of(size: Any, *parameters: Any) -> tuple[int, ...] | None:
+    """None asks for a scalar."""
+    shapes = [np.shape(parameter) for parameter in parameters]
+    if size is None:
+        return np.broadcast_shapes(*shapes) or None
+    if np.broadcast_shapes(*shapes, as_shape(size)) != as_shape(size):
+        raise ValueError(f"shape mismatch: parameters of shapes {shapes} cannot be broadcast to size {size}")
+    return as_shape(size)
+
+
+def _filled(result: DistArray, out: DistArray | None) -> DistArray:
+    if out is None:
+        return result
+    assign(out, result)
+    return out
+
+
+class Generator:
+    """Like `numpy.random.Generator`, but arrays are DistArrays. Every rank makes the same calls, which are collective.
+
+    `random` and `uniform` give NumPy's own values. The other distributions draw each block of the flat index from a
+    stream of its own, so their arrays differ from NumPy's. Methods also take `mesh=` and `placements=`.
+    """
+
+    __module__ = "mpishard.numpy.random"
+
+    def __init__(self, bit_generator: np.random.PCG64 | np.random.PCG64DXSM) -> None:
+        if not isinstance(bit_generator, (np.random.PCG64, np.random.PCG64DXSM)):
+            raise TypeError(f"{type(bit_generator).__name__} cannot skip to a rank's part of its stream; use PCG64")
+        self._serial = np.random.Generator(bit_generator)
+
+    @property
+    def bit_generator(self) -> Any:
+        """The state, the same on every rank, to store and restore."""
+        return self._serial.bit_generator
+
+    def spawn(self, n_children: int) -> list["Generator"]:
+        return [Generator(child) for child in self.bit_generator.spawn(n_children)]
+
+    def random(
+        self,
+        size: Any = None,
+        dtype: Any = np.float64,
+        out: Any = None,
+        *,
+        mesh: DeviceMesh | None = None,
+        placements: Placements = None,
+    ) -> Any:
+        if size is None and out is None:
+            return self._serial.random(None, dtype)
+        dtype, state = self._serial.random(0, dtype).dtype, self.bit_generator.state
+        shape = out.shape if size is None else as_shape(size)
+
+        def after(count: int) -> np.random.Generator:
+            bits = type(self.bit_generator)(0)
+            bits.state = state
+            if dtype == np.float64:
+                bits.advance(count)
+                bits.state = state | {"state": bits.state["state"]}  # advancing drops a waiting half of a draw
+            elif count:
+                # Each 64-bit draw serves two values, and half of one may be waiting.
+                whole, half = divmod(count - state["has_uint32"], 2)
+                np.random.Generator(bits.advance(whole)).random(half, dtype)
+            return np.random.Generator(bits)
+
+        result = _drawn(
+            shape,
+            dtype,
+            lambda start, stop: after(start).random(stop - start, dtype),
+            mesh or getattr(out, "mesh", None),
+            placements,
+        )
+        self.bit_generator.state = after(math.prod(shape)).bit_generator.state
+        return _filled(result, out)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, **where: Any) -> Any:
+        if (shape := _shape_of(size, low, high)) is None:
+            return self._serial.uniform(on_host(low), on_host(high))
+        if not np.all(np.isfinite(width := np.subtract(high, low, dtype=float))):
+            raise OverflowError("high - low range exceeds valid bounds")
+        return _scaled(self.random(shape, **where), width, low)
+
+    def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Any = None, **where: Any) -> Any:
+        if out is not None:
+            size, where = out.shape if size is None else size, {"mesh": out.mesh} | where
+        return _filled(self._in_blocks("standard_normal", {}, size, {"dtype": dtype}, **where), out)
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, **where: Any) -> Any:
+        if (shape := _shape_of(size, loc, scale)) is None:
+            return self._serial.normal(on_host(loc), on_host(scale))
+        if np.any(np.less(scale, 0)):
+            raise ValueError("scale < 0")
+        return _scaled(self.standard_normal(shape, **where), scale, loc)
+
+    def integers(
+        self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False, **where: Any
+    ) -> Any:
+        bounds = {"low": 0, "high": low} if high is None else {"low": low, "high": high}
+        return self._in_blocks("integers", bounds, size, {"dtype": dtype, "endpoint": endpoint}, **where)
+
+    def permutation(self, x: Any, axis: int = 0) -> Any:
+        """NumPy's values; every rank draws the whole order. For an integer, the result is a plain array."""
+        if not isinstance(x, DistArray):
+            return self._serial.permutation(x, axis)
+        return x.take(self._serial.permutation(x.shape[axis]), axis)
+
+    def shuffle(self, x: Any, axis: int = 0) -> None:
+        if isinstance(x, DistArray):
+            assign(x, self.permutation(x, axis))
+        else:
+            self._serial.shuffle(x, axis)
+
+    def choice(
+        self, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0, shuffle: bool = True
+    ) -> Any:
+        """NumPy's values; every rank draws all the indices, and gathers `p`."""
+        if not isinstance(a, DistArray):
+            return self._serial.choice(a, size, replace, on_host(p), axis, shuffle)
+        return a.take(self._serial.choice(a.shape[axis], size, replace, on_host(p), 0, shuffle), axis)
+
+    def _in_blocks(
+        self,
+        name: str,
+        parameters: dict[str, Any],
+        size: Any,
+        options: dict[str, Any],
+        mesh: DeviceMesh | None = None,
+        placements: Placements = None,
+    ) -> Any:
+        parameters = {key: on_host(value) for key, value in parameters.items()}
+        if (shape := _shape_of(size, *parameters.values())) is None:
+            return getattr(self._serial, name)(**parameters, **options)
+        # NumPy checks the parameters, on every rank, and gives the dtype.
+        dtype = getattr(np.random.default_rng(0), name)(
+            **parameters, size=_shape_of(None, *parameters.values()) or 1, **options
+        ).dtype
+        key = self.bit_generator.random_raw(2).tolist()
+
+        def draw(start: int, stop: int) -> Array:
+            values = HOST.empty((stop - start,), dtype)
+            for first in range(start - start % _BLOCK, stop, _BLOCK):
+                last = min(first + _BLOCK, stop)
+                stream = np.random.default_rng(np.random.SeedSequence(key, spawn_key=[first // _BLOCK]))
+                mine = {
+                    k: np.broadcast_to(v, shape).flat[first:last] if np.ndim(v) else v for k, v in parameters.items()
+                }
+                skipped = max(0, start - first)
+                values[first + skipped - start : last - start] = getattr(stream, name)(
+                    **mine, size=last - first, **options
+                )[skipped:]
+            return values
+
+        return _drawn(shape, dtype, draw, mesh, placements)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name in _MULTIVARIATE:
+            return lambda *args, **options: getattr(self._serial, name)(*map(on_host, args), **options)
+        if name not in _PARAMETERS:
+            raise AttributeError(f"'Generator' object has no attribute {name!r}")
+
+        def distribution(
+            *args: Any, mesh: DeviceMesh | None = None, placements: Placements = None, **named: Any
+        ) -> Any:
+            names = _PARAMETERS[name].split()
+            named |= dict(zip([*names, "size", "dtype"], args, strict=False))
+            parameters = {key: named.pop(key) for key in names if key in named}
+            return self._in_blocks(name, parameters, named.pop("size", None), named, mesh, placements)
+
+        return distribution
+
+
+def _scaled(values: DistArray, scale: Any, shift: Any) -> DistArray:
+    values *= scale
+    values += shift
+    return values
+
+
+# Drawn whole, as plain arrays, by every rank.
+_MULTIVARIATE = ("bytes", "dirichlet", "multinomial", "multivariate_hypergeometric", "multivariate_normal", "permuted")
+_PARAMETERS = {
+    **dict.fromkeys(("standard_cauchy", "standard_exponential"), ""),
+    **dict.fromkeys(("gumbel", "laplace", "logistic"), "loc scale"),
+    **dict.fromkeys(("exponential", "rayleigh"), "scale"),
+    **dict.fromkeys(("pareto", "power", "weibull", "zipf"), "a"),
+    **dict.fromkeys(("binomial", "negative_binomial"), "n p"),
+    **dict.fromkeys(("geometric", "logseries"), "p"),
+    **dict.fromkeys(("chisquare", "standard_t"), "df"),
+    "beta": "a b",
+    "f": "dfnum dfden",
+    "gamma": "shape scale",
+    "hypergeometric": "ngood nbad nsample",
+    "lognormal": "mean sigma",
+    "noncentral_chisquare": "df nonc",
+    "noncentral_f": "dfnum dfden nonc",
+    "poisson": "lam",
+    "standard_gamma": "shape",
+    "triangular": "left mode right",
+    "vonmises": "mu kappa",
+    "wald": "mean scale",
+}

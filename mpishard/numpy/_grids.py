@@ -1,0 +1,93 @@
+"""Coordinate grids."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mpishard._array.distarray import DistArray
+from mpishard._comm.mesh import DeviceMesh
+from mpishard._layout.layout import Split, with_splits
+from mpishard._layout.requests import Placements, layout_for
+from mpishard._ops.creation import as_shape, grids_of
+from mpishard._ops.operands import assign, empty, lift
+from mpishard.numpy._creation import arange, mesh_for
+
+
+def meshgrid(
+    *xi: Any,
+    copy: bool = True,
+    sparse: bool = False,
+    indexing: str = "xy",
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+) -> tuple[DistArray, ...]:
+    """As `numpy.meshgrid`; all the results share one layout. Collective."""
+    mesh = mesh_for(mesh or next((x.mesh for x in xi if isinstance(x, DistArray)), None))
+    return grids_of([lift(x, mesh) for x in xi], sparse, indexing, placements)
+
+
+def _stacked(vectors: Sequence[DistArray], dtype: Any, mesh: DeviceMesh, placements: Placements) -> DistArray:
+    """The grids along a new first axis, which by default is not split, so that each is an aligned view."""
+    shape = tuple(map(len, vectors))
+    each = layout_for(shape, mesh._shape, None)
+    result = empty(with_splits(each, (Split.whole(len(shape)), *each._splits)), dtype, mesh)
+    for axis, vector in enumerate(vectors):
+        assign(result[axis], vector[(..., *[None] * (len(shape) - axis - 1))])
+    return result if placements is None else result.redistribute(placements)
+
+
+def indices(
+    dimensions: Sequence[int],
+    dtype: Any = int,
+    sparse: bool = False,
+    *,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+) -> Any:
+    """As `numpy.indices`. Collective."""
+    mesh = mesh_for(mesh)
+    vectors = [arange(length, dtype=dtype, mesh=mesh) for length in as_shape(dimensions)]
+    return grids_of(vectors, True, "ij", placements) if sparse else _stacked(vectors, dtype, mesh, placements)
+
+
+def fromfunction(
+    function: Callable[..., Any],
+    shape: Sequence[int],
+    *,
+    dtype: Any = float,
+    like: Any = None,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+    **kwargs: Any,
+) -> Any:
+    """As `numpy.fromfunction`: `function` gets DistArrays of the indices. Collective."""
+    vectors = [arange(length, dtype=dtype, mesh=mesh) for length in as_shape(shape)]
+    return function(*grids_of(vectors, False, "ij", placements), **kwargs)
+
+
+class _Grid:
+    """As `numpy.mgrid`, on the default mesh. Collective."""
+
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> DistArray:
+        if isinstance(key, slice) and not np.iscomplexobj(key.step):
+            return arange(key.start, key.stop, key.step)
+        parts = key if isinstance(key, tuple) else (key,)
+        numbers = [abs(part.step) if np.iscomplexobj(part.step) else part.step or 1 for part in parts]
+        dtype = np.result_type(0, *numbers, *(part.start or 0 for part in parts), *(part.stop for part in parts))
+        vectors = [_points(part, dtype) for part in parts]
+        return _stacked(vectors, dtype, vectors[0].mesh, None) if isinstance(key, tuple) else vectors[0]
+
+
+def _points(part: slice, dtype: Any) -> DistArray:
+    start, step = part.start or 0, 1 if part.step is None else part.step
+    if np.iscomplexobj(step):
+        count = int(abs(step))
+        step = (part.stop - start) / float(count - 1) if count != 1 else 1
+    else:
+        count = math.ceil((part.stop - start) / step)
+    return arange(count, dtype=dtype) * step + start  # type: ignore[no-any-return]
+
+
+mgrid = _Grid()

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+
+import mpishard as ms
+from mpishard.numpy import random
+from mpishard.testing import assert_allclose, assert_array_equal
+from tests.support.arrays import host, random_placements
+
+pytestmark = pytest.mark.mpi
+
+
+@pytest.mark.wide
+def test_random_is_numpys_bit_for_bit_through_a_sequence_of_calls(rng, meshes):
+    ours, theirs = random.default_rng(5), np.random.default_rng(5)
+    for mesh in meshes * 8:
+        shape, dtype = tuple(rng.integers(0, 6, rng.integers(4)).tolist()), rng.choice(["f4", "f8"])
+        placements, _ = random_placements(rng, shape, mesh.shape)
+        assert_array_equal(
+            ours.random(shape, dtype, mesh=mesh, placements=placements), theirs.random(shape, dtype), strict=True
+        )
+    assert ours.random() == theirs.random()
+    assert_allclose(ours.uniform([0, 5], 9, (4, 2)), theirs.uniform([0, 5], 9, (4, 2)), 1e-15)
+
+
+DRAWS = {
+    "normal": lambda rng, **where: rng.normal(1, [2, 3, 4], (25000, 3), **where),
+    "standard_normal": lambda rng, **where: rng.standard_normal((25000, 3), np.float32, **where),
+    "integers": lambda rng, **where: rng.integers(200, size=(25000, 3), dtype=np.uint8, **where),
+    "poisson": lambda rng, **where: rng.poisson([1, 10, 100], (25000, 3), **where),
+}
+PINNED = {}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_streams_depend_on_the_seed_alone_and_are_kept_for_good(meshes, name):
+    def draw(**where):
+        rng = random.default_rng(42)
+        DRAWS[name](rng)
+        return host(DRAWS[name](rng, **where).unshard())
+
+    whole = draw(placements=ms.Replicate())
+    for where in ({}, {"placements": ms.Shard(1)}, {"mesh": meshes[1]}):
+        assert np.array_equal(draw(**where), whole)
+    assert whole[[0, 12000, -1], [0, 1, 2]].tolist() == pytest.approx(PINNED[name], rel=1e-7)
+
+
+def test_distributions_have_their_moments_and_blocks_are_unrelated():
+    rng = random.default_rng(1)
+    x = rng.normal(3, 2, (4, 1 << 15))
+    assert (x.mean(), x.std()) == pytest.approx((3, 2), abs=0.02)
+    assert_allclose(np.corrcoef(x), np.eye(4), atol=0.02)
+    assert_allclose(np.bincount(rng.integers(1, 3, 90000, endpoint=True)), [0, 30000, 30000, 30000], 0.02)
+    assert rng.exponential(2.0, size=50000).mean() == pytest.approx(2, abs=0.04)
+
+
+def test_without_a_seed_the_ranks_agree(mesh):
+    random.seed()
+    values = [random.default_rng().random(), random.rand(), random.randn(), random.choice(10**9), random.normal()]
+    assert mesh.comm.allgather(values) == [values] * mesh.size
+    assert random.default_rng().random() != values[0]
+
+
+def test_the_familiar_functions():
+    def draws():
+        random.seed(3)
+        return [random.rand(4, 2), random.randn(5), random.randint(0, 9, 6), random.uniform(size=3)]
+
+    for first, second in zip(draws(), draws(), strict=True):
+        assert isinstance(first, ms.DistArray)
+        assert_array_equal(first, second)
+    with pytest.raises(AttributeError):
+        random.get_state  # noqa: B018
+
+
+def test_shuffling_and_choosing_give_numpys_values():
+    whole = np.arange(22).reshape(11, 2)
+    x, ours, theirs = ms.distribute(whole), random.default_rng(8), np.random.default_rng(8)
+    ours.shuffle(x)
+    theirs.shuffle(whole)
+    assert_array_equal(x, whole)
+    assert_array_equal(ours.choice(x, 4, replace=False), theirs.choice(whole, 4, replace=False))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda r: r.normal(0, -1, 3),
+        lambda r: r.integers(5, 5, 1),
+        lambda r: r.poisson([1, -1]),
+        lambda r: r.normal([0, 0], 1, 3),
+    ],
+)
+def test_bad_parameters_raise_on_every_rank(call):
+    with pytest.raises(ValueError, match=r"<|>=|broadcast"):
+        call(random.default_rng(0))
