@@ -67,7 +67,7 @@ def own_gpu(local_rank: int) -> Device | str:
             from mpishard._device.cuda import bind
 
             _bound.append(bind(local_rank))
-        except ImportError as error:
+        except (ImportError, AttributeError) as error:  # a stray folder named cupy imports, but is empty
             return f"CuPy cannot be imported ({str(error).strip().splitlines()[0]})"
         except RuntimeError as error:
             return f"CuPy finds no GPU ({error})"

@@ -1,4 +1,5 @@
 import ml_dtypes
+import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
