@@ -12,7 +12,8 @@ from mpishard._comm.options import options
 from mpishard._comm.tracing import trace
 from mpishard._layout.layout import Layout
 from mpishard._layout.placements import Owned, Partial, Replicate, Shard
-from mpishard._ops.stencils import Halo, stencil
+from mpishard._ops.ghosts import Halo
+from mpishard._ops.stencils import stencil
 from mpishard.io import _numpy_save  # noqa: F401 - registers np.save
 
 __version__ = "0.1.0"

@@ -88,11 +88,11 @@ def small_messages(monkeypatch, mesh):
     from mpishard._comm import transport
 
     limit = 40
-    original = transport._Buffers.__init__
+    original = transport._as_bytes
 
-    def checked(self, aware, arrays, read, written):
-        assert all(array.nbytes <= max(limit, array.itemsize * mesh.size) for array in arrays)
-        original(self, aware, arrays, read, written)
+    def checked(array):
+        assert array.nbytes <= max(limit, array.itemsize * mesh.size)
+        return original(array)
 
     monkeypatch.setattr(transport, "MESSAGE_LIMIT", limit)
-    monkeypatch.setattr(transport._Buffers, "__init__", checked)
+    monkeypatch.setattr(transport, "_as_bytes", checked)

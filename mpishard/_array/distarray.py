@@ -252,12 +252,18 @@ def moved(array: DistArray, layout: Layout) -> DistArray:
     return wrap(local, layout, array._mesh)
 
 
-def common_mesh(arrays: Iterable[DistArray]) -> DeviceMesh:
-    first, *others = (array._mesh for array in arrays)
-    for mesh in others:
-        if mesh is not first and mesh != first:
-            raise ValueError(
-                f"cannot mix arrays on {first} and on {mesh}; move one with redistribute(mesh=), or with to_device "
-                "if only the devices differ"
-            )
-    return first
+def common_mesh(values: Iterable[object]) -> DeviceMesh:
+    """The mesh of the DistArrays among `values`, of which there is at least one."""
+    first: Any = None
+    for value in values:
+        if isinstance(value, DistArray) and value._mesh is not first:
+            if first is None:
+                first = value._mesh
+            elif value._mesh != first:
+                raise ValueError(
+                    f"cannot mix arrays on {first} and on {value._mesh}; move one with redistribute(mesh=), or with "
+                    "to_device if only the devices differ"
+                )
+    if first is None:
+        raise TypeError("a DistArray is needed among the operands, not only among the options")
+    return first  # type: ignore[no-any-return]

@@ -98,10 +98,10 @@ class Operators:
     __rpow__, __ipow__ = _family(np.power)[1:]
     __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
     __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
-    __eq__: Method = _binary(np.equal)  # type: ignore[assignment]
-    __ne__: Method = _binary(np.not_equal)  # type: ignore[assignment]
+    __eq__: Method = _binary(np.equal)
+    __ne__: Method = _binary(np.not_equal)
     __divmod__, __rdivmod__ = _general(np.divmod), _general(np.divmod, reflected=True)
-    __matmul__, __rmatmul__ = _general(np.matmul), _general(np.matmul, reflected=True)
+    __rmatmul__ = _general(np.matmul, reflected=True)
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
@@ -110,6 +110,9 @@ class Operators:
         if type(exponent) is int and exponent == 2 and self.dtype.kind in "fc":
             return self * self
         return _power(self, exponent)
+
+    def __matmul__(self: Any, other: Any) -> Any:
+        return NotImplemented if _declines(other) else IMPLEMENTATIONS[np.matmul](self, other)
 
     def __imatmul__(self: Any, other: Any) -> Any:
         return IMPLEMENTATIONS[np.ufunc](np.matmul, "__call__", self, other, out=(self,))

@@ -19,7 +19,7 @@ class _Exit(SystemExit):
 
     @property
     def code(self) -> Any:  # type: ignore[override]
-        code = SystemExit.code.__get__(self)  # type: ignore[misc, union-attr]
+        code = SystemExit.code.__get__(self)  # type: ignore[union-attr]
         if sys._getframe().f_back is None:
             _statuses.append(code)
         return code
@@ -40,7 +40,12 @@ def watch_exit_status() -> None:
     runner: Any = sys.modules.get("mpi4py.run")
     if runner is not None:
         set_status = runner.set_abort_status
-        runner.set_abort_status = lambda status: (_statuses.append(getattr(status, "code", status)), set_status(status))
+
+        def noting_status(status: object) -> None:
+            _statuses.append(getattr(status, "code", status))
+            set_status(status)
+
+        runner.set_abort_status = noting_status
 
 
 def failing_status() -> object:

@@ -79,7 +79,7 @@ class Link:
         if self.rank == root:
             result, error = _attempt(compute)
         with self.step(f"root={root}", *details):
-            result, failure = self.transport.broadcast_object((result, error and Failure.of(error, root)), root)
+            result, failure = self.transport.broadcast_object((result, _failure(error, root)), root)
         if failure is not None:
             raise error or failure.as_exception()
         return result  # type: ignore[no-any-return]
@@ -88,7 +88,7 @@ class Link:
         """Run `compute` everywhere; every rank returns all the small results, or raises the lowest rank's error."""
         result, error = _attempt(compute)
         with self.step(*details):
-            outcomes = self.transport.all_gather_objects((result, error and Failure.of(error, self.rank)))
+            outcomes = self.transport.all_gather_objects((result, _failure(error, self.rank)))
         for rank, (_, failure) in enumerate(outcomes):
             if failure is not None:
                 raise error if error and rank == self.rank else failure.as_exception()
@@ -101,7 +101,7 @@ class Link:
             first = self.transport.lowest(self.size if error is None else self.rank)
             if first == self.size:
                 return result  # type: ignore[no-any-return]
-            failure = self.transport.broadcast_object(error and Failure.of(error, self.rank), first)
+            failure = self.transport.broadcast_object(_failure(error, self.rank), first)
         raise error if error and first == self.rank else failure.as_exception()  # type: ignore[union-attr]
 
     def holds_everywhere(self, condition: bool, *details: object) -> bool:
@@ -128,6 +128,10 @@ def _attempt(compute: Callable[[], T]) -> tuple[Any, Exception | None]:
         return compute(), None
     except Exception as error:
         return None, error
+
+
+def _failure(error: Exception | None, rank: int) -> Failure | None:
+    return None if error is None else Failure.of(error, rank)
 
 
 def world_ranks_of(parent: MPI.Intracomm, ranks: tuple[int, ...]) -> tuple[int, ...]:

@@ -40,13 +40,17 @@ NATIVE_SUMS = {
 }
 
 
+def _as_bytes(array: Array) -> Array:
+    return array.ravel().view(_BYTE)
+
+
 class _Buffers:
     """Arrays as MPI may see them, for one call: synchronised, and staged if MPI is not CUDA-aware."""
 
     __slots__ = ("_gpu", "_uploads", "views")
 
     def __init__(self, aware: bool, arrays: Sequence[Array], read: Sequence[bool], written: Sequence[bool]) -> None:
-        self.views = views = [array.reshape(-1).view(_BYTE) for array in arrays]
+        self.views = views = list(map(_as_bytes, arrays))
         self._uploads: list[tuple[Array, Array]] = []
         on_gpu = [index for index, view in enumerate(views) if not isinstance(view, np.ndarray)]
         if not on_gpu:
@@ -110,6 +114,17 @@ class Transport:
         if tracing.active:
             tracing.record("Isend/Irecv", sum(array.nbytes for _, array in sends), time.perf_counter() - start)
 
+    def swap_on_host(self, sends: Sequence[Sequence[Any]], receives: Sequence[Sequence[Any]]) -> None:
+        """The same, the short way, for messages that start with a peer and a host array."""
+        comm, start, requests = self.comm, time.perf_counter(), []
+        for message in receives:
+            requests.append(comm.Irecv((_as_bytes(message[1]), MPI.BYTE), message[0], _DATA_TAG))
+        for message in sends:
+            requests.append(comm.Isend((_as_bytes(message[1]), MPI.BYTE), message[0], _DATA_TAG))
+        MPI.Request.Waitall(requests)
+        if tracing.active:
+            tracing.record("Isend/Irecv", sum(message[1].nbytes for message in sends), time.perf_counter() - start)
+
     def broadcast(self, array: Array, root: int) -> None:
         is_root = self.rank == root
         buffers = _Buffers(self.is_cuda_aware, [array], [is_root], [not is_root])
@@ -150,7 +165,7 @@ class Transport:
         """One number for each rank in, one from each rank out."""
         theirs = np.empty(self.size, np.int64)
         self._call("Alltoall", 0, [np.array(counts, np.int64), MPI.INT64_T], [theirs, MPI.INT64_T])
-        return theirs.tolist()  # type: ignore[no-any-return]
+        return theirs.tolist()
 
     def broadcast_object(self, value: T, root: int) -> T:
         result: T = self._call("bcast", 0, value, root)

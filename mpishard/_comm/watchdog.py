@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from types import TracebackType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from mpi4py import MPI
 
@@ -43,8 +43,7 @@ class Progress:
         self.departures = departures
         self.entered = self.completed = 0
 
-    def __enter__(self) -> None:
-        pass
+    __enter__: Any = object.__init__  # does nothing, without the cost of a Python call
 
     def __exit__(self, failure: object, error: object, trace: object) -> None:
         if failure is None:
@@ -236,7 +235,7 @@ class _Watchdog:
     def _hopeless(self, waiting: Progress, waited: float) -> Notice | None:
         """The notice of a rank without which the present step cannot end."""
         if waiting is not self.joining:
-            notice = waiting.departures and waiting.departures.notice
+            notice = waiting.departures.notice if waiting.departures else None
             is_stuck = notice and notice.epoch == self.epoch and notice.completed < waiting.entered
             return notice if is_stuck and waited > _STUCK_SECONDS else None
         if waited < _STUCK_JOINING_SECONDS:

@@ -15,8 +15,8 @@ REORDERABLE = frozenset(
         *(np.logaddexp2, np.logical_and, np.logical_or, np.logical_xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
     }
 )
-_REDUCTIONS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
-_TRUTH_REDUCTIONS = {np.logical_and: "all", np.logical_or: "any"}
+_REDUCTIONS: dict[Any, str] = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
+_TRUTH_REDUCTIONS: dict[Any, str] = {np.logical_and: "all", np.logical_or: "any"}
 _SCANS = {np.add: "cumsum", np.multiply: "cumprod"}
 
 
@@ -44,6 +44,13 @@ def masked_call(
     xp, results = device_of(outs[0]).xp, ufunc(*inputs, **options)
     for out, result in zip(outs, results if ufunc.nout > 1 else [results], strict=True):
         xp.copyto(out, result, casting=options.get("casting", "same_kind"), where=xp.asarray(where))
+
+
+def matmul(first: Array, second: Array) -> Array:
+    """`first @ second`; two host matrices into recycled memory."""
+    if type(first) is np.ndarray and first.ndim == second.ndim == 2 and first.dtype == second.dtype == first.dtype.type:
+        return np.matmul(first, second, out=HOST.empty((len(first), second.shape[1]), first.dtype))
+    return np.matmul(first, second)
 
 
 def reduce(ufunc: np.ufunc, block: Array, axes: tuple[int, ...], dtype: Any = None) -> Array:

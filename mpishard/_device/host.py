@@ -1,5 +1,9 @@
 """Shards in host memory."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
 import numpy as np
 
 from mpishard._device import pool
@@ -31,3 +35,17 @@ class Host(Device):
 
 
 HOST = Host()
+
+
+@contextmanager
+def reading_rows_in_place() -> Iterator[None]:
+    """NumPy copies strided rows that are shorter than its buffer into it, which for long rows is only slower."""
+    with np.errstate():  # restores the size
+        np.setbufsize(512)
+        yield
+
+
+@cache
+def keep_temporaries_mapped() -> None:
+    """glibc returns freed memory to the system, page faults and all, up to twice the largest block freed so far."""
+    np.empty(8 << 20, np.uint8)

@@ -81,14 +81,14 @@ def _move(mesh: DeviceMesh, source: Array, source_layout: Layout, target: Array,
 
 def fetch_slivers(mesh: DeviceMesh, source: Array, layout: Layout, plan: Plan, *details: object) -> list[Array]:
     """The plan's incoming pieces, each in a buffer of its own; what this rank already has stays where it is."""
-    device = mesh._device
-    receives = [
-        Parcel(peer, device.empty(tuple([part.stop - part.start for part in slices]), source.dtype), dense)
-        for peer, slices, dense in plan.receives
-    ]
-    with mesh._link.step(source.dtype, layout, *details):
-        transfer(mesh._link.transport, device, parcels(plan.sends, source), receives)
-    return [parcel.view for parcel in receives]
+    device, link = mesh._device, mesh._link
+    arrived, receives = [], []
+    for peer, slices, dense in plan.receives:
+        arrived.append(device.empty(tuple([part.stop - part.start for part in slices]), source.dtype))
+        receives.append(Parcel(peer, arrived[-1], dense))
+    with link.step(source.dtype, layout, *details):
+        transfer(link.transport, device, parcels(plan.sends, source), receives)
+    return arrived
 
 
 def exchange_between_meshes(
@@ -116,7 +116,7 @@ def exchange_boxes(
     with mesh._link.step(target.dtype, layout):
         for array, box in zip(arrays, (box for holder, box in boxes if holder == rank), strict=True):
             array = array if device_of(array) is HOST else device.adopt(array)
-            for peer in ranks_meeting(layout, box, {}):
+            for peer in ranks_meeting(layout, box):
                 if peer != rank:
                     sends += parcels(filter(None, [piece_between(peer, box, box_of(layout, peer))]), array)
                 elif (common := intersect(box, wanted)) is not None:

@@ -4,10 +4,13 @@ How a view is cut into messages follows from what both ends know. Whether it is 
 whether it is packed first.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
+from mpishard._device.host import HOST
 from mpishard._device.interface import Array, Device
 from mpishard._device.selection import device_of
 from mpishard._layout.boxes import Slices, chunks
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from mpishard._comm.transport import Transport
 
 SMALLEST_CUT_BYTES = 256 << 10
+_MOST_ROUNDS = 64
 
 
 class Parcel(NamedTuple):
@@ -61,7 +65,14 @@ def transfer(
     kept: tuple[Array, Array] | None = None,
 ) -> None:
     """Point-to-point messages; `kept` is a (target, source) pair that is copied while they travel."""
-    limit, staged = transport.limit(device), transport.stages(device)
+    limit = transport.limit(device)
+    if device is HOST and _are_whole_messages((*sends, *receives), min(limit, SMALLEST_CUT_BYTES)):
+        if sends or receives:
+            transport.swap_on_host(sends, receives)
+        if kept is not None:
+            copy_into(*kept)
+        return
+    staged = transport.stages(device)
     # Staged messages of one round share the pinned memory.
     packing_limit = min(device.packing_bytes, max(limit // transport.size, min(limit, 4096)) if staged else limit)
 
@@ -87,6 +98,14 @@ def transfer(
             if landing is not view:
                 copy_into(view, landing)
         arriving.clear()  # so that the next round reuses this memory
+
+
+def _are_whole_messages(parcels: Sequence[Parcel], most_bytes: int) -> bool:
+    """Whether each parcel would be one message, as it is, in any case: then no other rank can tell the short way."""
+    for _, view, _ in parcels:
+        if not (0 < view.nbytes <= most_bytes and view.flags.c_contiguous and type(view) is np.ndarray):
+            return False
+    return True
 
 
 def _copy_share(target: Array, source: Array, index: int, shares: int) -> None:
@@ -117,13 +136,11 @@ def all_gather(
         if landing is not target:
             copy_into(target, landing)
         return
-    # A round holds a part of every rank's piece, and all of them together should not outgrow one shard.
-    fair_share = max(SMALLEST_CUT_BYTES // transport.size, target.nbytes // (2 * transport.size**2))
-    most_bytes = max(1, min(device.packing_bytes, limit // transport.size, fair_share))
-    parts = [_cut(target[piece], most_bytes) for piece in pieces]
-    own_parts = _cut(mine, most_bytes)
-    for index in range(max(map(len, parts))):
-        views = {rank: views[index] for rank, views in enumerate(parts) if index < len(views)}
+    # A round holds half a shard; but on a large mesh more, as each round costs work for every rank.
+    budget = min(limit, max(SMALLEST_CUT_BYTES, target.nbytes // min(2 * transport.size, _MOST_ROUNDS)))
+    most_bytes = min(device.packing_bytes, budget, max(budget // transport.size, SMALLEST_CUT_BYTES // 4))
+    own_parts = iter(_cut(mine, most_bytes))
+    for views in _rounds([_cut(target[piece], most_bytes) for piece in pieces], budget):
         runs = Runs.of_counts([views[rank].size if rank in views else 0 for rank in range(transport.size)])
         buffer = device_of(target).empty((sum(runs.counts),), target.dtype)
         slots = {
@@ -131,8 +148,23 @@ def all_gather(
             for rank, view in views.items()
         }
         if transport.rank in slots:
-            copy_into(slots[transport.rank], own_parts[index])
+            copy_into(slots[transport.rank], next(own_parts))
         transport.all_gather(buffer, runs)
         for rank, view in views.items():
             copy_into(view, slots[rank])
         del buffer, slots  # so that the next round reuses this memory
+
+
+def _rounds(parts: Sequence[Sequence[Array]], budget: int) -> Iterator[dict[int, Array]]:
+    """Each rank's parts in order, at most one of them in a round, and about `budget` bytes in all."""
+    for index in range(max(map(len, parts))):
+        views: dict[int, Array] = {}
+        nbytes = 0
+        for rank, own in enumerate(parts):
+            if index < len(own):
+                if views and nbytes + own[index].nbytes > budget:
+                    yield views
+                    views, nbytes = {}, 0
+                views[rank] = own[index]
+                nbytes += own[index].nbytes
+        yield views

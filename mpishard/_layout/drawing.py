@@ -46,7 +46,7 @@ def _grid(layout: Layout, shown: list[int], fixed: dict[int, tuple[int, int]]) -
             return "..."
         narrowed = fixed | {axis: extent for axis, extent in zip(shown, extents, strict=True) if extent}
         box = tuple(narrowed.get(axis, extent) for axis, extent in enumerate(whole_box(layout._shape)))
-        ranks = ranks_meeting(layout, box, {})
+        ranks = ranks_meeting(layout, box)
         if len(ranks) == 1:
             return f"rank {ranks[0]}"
         return f"{'sum of' if layout._partial else 'ranks'} {describe_ranks(ranks)}"

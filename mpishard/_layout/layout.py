@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-from mpishard._layout.boxes import Box, Shape, box_shape
+from mpishard._layout.boxes import Box, Shape, Slices, box_shape
 from mpishard._layout.placements import Owned, Partial, Placement, Replicate, Shard
 
 
@@ -53,6 +54,7 @@ class Split(NamedTuple):
         return Split(mesh_axes, (0, *itertools.accumulate(sizes)))
 
     @staticmethod
+    @lru_cache(maxsize=256)
     def even(mesh_axes: tuple[int, ...], length: int, mesh_shape: Shape) -> Split:
         return Split.of_sizes(mesh_axes, even_sizes(length, math.prod(mesh_shape[axis] for axis in mesh_axes)))
 
@@ -101,19 +103,28 @@ class Layout:
 
     __module__ = "mpishard"
     # Equal layouts are one object, so the inherited comparison and hash mean equality, at no cost.
-    __slots__ = ("__weakref__", "_is_plain", "_mesh_shape", "_owned", "_partial", "_shape", "_splits")
+    __slots__ = (
+        "__weakref__",
+        "_copying",
+        "_is_plain",
+        "_mesh_shape",
+        "_owned",
+        "_partial",
+        "_shape",
+        "_splits",
+        "_splitting",
+    )
     _mesh_shape: Shape
     _splits: tuple[Split, ...]
     _partial: tuple[int, ...]
     _owned: tuple[tuple[int, int], ...]
     _shape: Shape
+    _splitting: tuple[int, ...]
+    _copying: tuple[int, ...]
     _is_plain: bool  # elementwise work on the local arrays is all there is to do: no pending sum, and not 0-d
 
     def __init__(self) -> None:
         raise TypeError("a Layout comes from an array's .layout; to ask for a new one, pass placements")
-
-    def __setattr__(self, name: str, value: object) -> NoReturn:
-        raise AttributeError("a Layout is immutable")
 
     def __copy__(self) -> Layout:
         return self
@@ -133,7 +144,13 @@ class Layout:
         return f"Layout({self._shape} on mesh {self._mesh_shape}, {list(placements_of(self))}{uneven})"
 
 
-_interned: weakref.WeakValueDictionary[tuple[Any, ...], Layout] = weakref.WeakValueDictionary()
+# As a WeakValueDictionary, at a third of the cost.
+_interned: dict[tuple[Any, ...], weakref.ref[Layout]] = {}
+
+
+def _forget(key: tuple[Any, ...], dead: weakref.ref[Layout], interned: dict[Any, Any] = _interned) -> None:
+    if interned.get(key) is dead:
+        del interned[key]
 
 
 def make_layout(
@@ -143,17 +160,34 @@ def make_layout(
     owned: Iterable[tuple[int, int]] = (),
 ) -> Layout:
     """The layout with these splits; `partial` lists mesh axes, and `owned` (mesh axis, index) pairs."""
-    splits = tuple([split.canonical() for split in splits])
-    key = (mesh_shape, splits, tuple(sorted(partial)), tuple(sorted(owned)))
-    layout = _interned.get(key)
+    canonical, shape = [], []
+    splitting: tuple[int, ...] = ()
+    for split in splits:
+        canonical.append(split.canonical() if split.reversed else split)
+        shape.append(split.bounds[-1])
+        splitting += split.mesh_axes
+    key = (
+        mesh_shape,
+        tuple(canonical),
+        tuple(sorted(partial)) if partial else (),
+        tuple(sorted(owned)) if owned else (),
+    )
+    known = _interned.get(key)
+    layout = None if known is None else known()
     if layout is None:
         layout = object.__new__(Layout)
-        shape = tuple([split.bounds[-1] for split in splits])
-        names = ("_mesh_shape", "_splits", "_partial", "_owned", "_shape", "_is_plain")
-        for name, value in zip(names, (*key, shape, bool(shape) and not key[2]), strict=True):
-            object.__setattr__(layout, name, value)
-        layout = _interned.setdefault(key, layout)
+        layout._mesh_shape, layout._splits, layout._partial, layout._owned = key
+        layout._shape, layout._is_plain = tuple(shape), bool(shape) and not key[2]
+        layout._splitting, layout._copying = _roles(len(mesh_shape), splitting, key[3])
+        _interned[key] = weakref.ref(layout, functools.partial(_forget, key))
     return layout
+
+
+@lru_cache(maxsize=1024)
+def _roles(
+    count: int, splitting: tuple[int, ...], owned: tuple[tuple[int, int], ...]
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    return tuple(sorted(splitting)), tuple(sorted({*range(count)} - {*splitting, *dict(owned)}))
 
 
 def with_splits(layout: Layout, splits: Iterable[Split]) -> Layout:
@@ -183,16 +217,14 @@ def placements_of(layout: Layout) -> tuple[Placement, ...]:
     return tuple(placements)
 
 
-@lru_cache(maxsize=1024)
 def splitting_axes(layout: Layout) -> tuple[int, ...]:
     """The mesh axes that split some array axis, in ascending order."""
-    return tuple(sorted([axis for split in layout._splits for axis in split.mesh_axes]))
+    return layout._splitting
 
 
 def copying_axes(layout: Layout) -> tuple[int, ...]:
     """The mesh axes along which ranks hold the same box: the replicated and the partial ones."""
-    used = {*splitting_axes(layout), *dict(layout._owned)}
-    return tuple([axis for axis in range(len(layout._mesh_shape)) if axis not in used])
+    return layout._copying
 
 
 def is_replicated(layout: Layout) -> bool:
@@ -204,20 +236,23 @@ def holds(layout: Layout, rank: int) -> bool:
     if not layout._owned:
         return True
     coords = coords_of(rank, layout._mesh_shape)
-    return all(coords[axis] == index for axis, index in layout._owned)
+    for axis, index in layout._owned:  # noqa: SIM110 - a generator takes three times as long
+        if coords[axis] != index:
+            return False
+    return True
 
 
 def box_of(layout: Layout, rank: int) -> Box:
     """The part of the whole array that `rank` holds."""
-    if not holds(layout, rank):
+    if layout._owned and not holds(layout, rank):
         return ((0, 0),) * len(layout._splits)
     mesh_shape = layout._mesh_shape
     coords = coords_of(rank, mesh_shape)
     box = []
     for split in layout._splits:
-        block = split.block_at(coords, mesh_shape)
-        box.append((split.bounds[block], split.bounds[block + 1]))
-    return tuple(box)
+        block = split.block_at(coords, mesh_shape) if split.mesh_axes else 0
+        box.append(split.bounds[block : block + 2])
+    return tuple(box)  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=1024)
@@ -230,25 +265,58 @@ def local_slices(layout: Layout, rank: int) -> tuple[slice, ...]:
     return tuple([slice(start, stop) for start, stop in box_of(layout, rank)])
 
 
+@lru_cache(maxsize=256)
 def largest_block(layout: Layout) -> int:
     """The most elements that any rank holds."""
     return math.prod(max(split.sizes) for split in layout._splits)
 
 
-def ranks_meeting(layout: Layout, box: Box, fixed: Mapping[int, int]) -> list[int]:
+# A rank; its part of a box, as slices within the box; whether that part is one C-order run both of the box and of the
+# rank's block; and whether it is longer than 1 along any axis.
+Overlap: TypeAlias = tuple[int, Slices, bool, bool]
+
+
+@lru_cache(maxsize=64)
+def _strides(mesh_shape: Shape) -> tuple[int, ...]:
+    return tuple(math.prod(mesh_shape[axis + 1 :]) for axis in range(len(mesh_shape)))
+
+
+def overlaps(layout: Layout, box: Box, fixed: Mapping[int, int]) -> list[Overlap]:
     """The ranks that hold an element of `box`, among those whose coordinates agree with `fixed`.
 
-    Found by bisection, so the cost follows the number of ranks returned, not the mesh's size.
+    Found by bisection, so the cost follows their number, not the mesh's size.
     """
     mesh_shape = layout._mesh_shape
-    choices = [[dict(layout._owned)]]
-    for split, (start, stop) in zip(layout._splits, box, strict=True):
+    strides, first = _strides(mesh_shape), 0
+    for axis, index in layout._owned:
+        if fixed.get(axis, index) != index:
+            return []
+        first += strides[axis] * index
+    found: list[Overlap] = [(first, (), True, False)]
+    for split, (start, stop) in zip(layout._splits, box):  # noqa: B905 - strict= doubles the cost of zip
         if start >= stop:
             return []
-        choices.append([split.holder_of(block, mesh_shape) for block in split.blocks_meeting(start, stop)])
-    for axis in copying_axes(layout):
-        choices.append([{axis: index} for index in ([fixed[axis]] if axis in fixed else range(mesh_shape[axis]))])
-    allowed = [[part for part in parts if all(fixed.get(a, i) == i for a, i in part.items())] for parts in choices]
-    strides = [math.prod(mesh_shape[axis + 1 :]) for axis in range(len(mesh_shape))]
-    offsets = [[sum(strides[axis] * index for axis, index in part.items()) for part in parts] for parts in allowed]
-    return sorted(map(sum, itertools.product(*offsets)))
+        mesh_axes, bounds, is_reversed = split
+        so_far, found = found, []
+        for block in range(bisect_right(bounds, start) - 1, bisect_left(bounds, stop)):
+            low, high = bounds[block], bounds[block + 1]
+            rest, offset, agrees = len(bounds) - 2 - block if is_reversed else block, 0, low < high
+            for axis in mesh_axes[::-1]:
+                rest, index = divmod(rest, mesh_shape[axis])
+                offset += strides[axis] * index
+                agrees = agrees and fixed.get(axis, index) == index
+            if agrees:
+                part = slice(low - start if low > start else 0, (high if high < stop else stop) - start)
+                is_full, is_long = low == start and high == stop, part.stop - part.start > 1
+                for rank, slices, is_run, was_long in so_far:
+                    is_run = is_run and (is_full or not was_long)
+                    found.append((rank + offset, (*slices, part), is_run, was_long or is_long))
+    for axis in layout._copying:
+        indices = [fixed[axis]] if axis in fixed else range(mesh_shape[axis])
+        found = [(rank + strides[axis] * index, *rest) for rank, *rest in found for index in indices]  # type: ignore[misc]
+    return found
+
+
+def ranks_meeting(layout: Layout, box: Box) -> list[int]:
+    """The ranks that hold an element of `box`, ascending."""
+    return sorted([rank for rank, *_ in overlaps(layout, box, {})])

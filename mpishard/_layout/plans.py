@@ -2,19 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from mpishard._layout.boxes import Box, Slices, flat_offset, intersect, is_run, slices_within, volume
 from mpishard._layout.layout import (
     Layout,
+    Overlap,
     Split,
     box_of,
     coords_of,
     copying_axes,
     holds,
     make_layout,
+    overlaps,
     ranks_meeting,
     splitting_axes,
     with_splits,
@@ -64,21 +66,15 @@ def piece_between(peer: int, mine: Box, theirs: Box) -> Piece | None:
     return Piece(peer, slices_within(common, mine), is_run(common, mine) and is_run(common, theirs))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=512)
 def plan_exchange(source: Layout, target: Layout, rank: int) -> Plan:
     """Where the source has copies, a rank reads the copy at its own coordinates.
 
     That spreads the load, and keeps the contributions along a partial mesh axis apart.
     """
-    coords = coords_of(rank, source._mesh_shape)
-    own_copy = {axis: coords[axis] for axis in copying_axes(source)}
-    held, wanted = box_of(source, rank), box_of(target, rank)
+    own_copy = _own_copy(source, rank)
     return _plan(
-        rank,
-        held,
-        wanted,
-        {peer: box_of(target, peer) for peer in ranks_meeting(target, held, own_copy)},
-        {peer: box_of(source, peer) for peer in ranks_meeting(source, wanted, own_copy)},
+        rank, overlaps(target, box_of(source, rank), own_copy), overlaps(source, box_of(target, rank), own_copy)
     )
 
 
@@ -86,26 +82,40 @@ def plan_exchange(source: Layout, target: Layout, rank: int) -> Plan:
 def plan_between_meshes(source: Layout, target: Layout, rank: int, target_ranks: tuple[int, ...]) -> Plan:
     """The same across two meshes: source rank `r` is target rank `target_ranks[r]`. Peers are source ranks."""
     source_ranks = {theirs: ours for ours, theirs in enumerate(target_ranks)}
-    coords = coords_of(rank, source._mesh_shape)
-    own_copy = {axis: coords[axis] for axis in copying_axes(source)}
-    held, wanted = box_of(source, rank), box_of(target, target_ranks[rank])
-    readers = {
-        source_ranks[peer]: box_of(target, peer)
-        for peer in ranks_meeting(target, held, {})
-        if all(coords_of(source_ranks[peer], source._mesh_shape)[axis] == index for axis, index in own_copy.items())
-    }
-    return _plan(rank, held, wanted, readers, {p: box_of(source, p) for p in ranks_meeting(source, wanted, own_copy)})
+    own_copy = _own_copy(source, rank)
+    readers = [
+        (source_ranks[peer], slices, dense, is_long)
+        for peer, slices, dense, is_long in overlaps(target, box_of(source, rank), {})
+        if _own_copy(source, source_ranks[peer]) == own_copy
+    ]
+    return _plan(rank, readers, overlaps(source, box_of(target, target_ranks[rank]), own_copy))
 
 
-def _plan(rank: int, held: Box, wanted: Box, readers: Mapping[int, Box], writers: Mapping[int, Box]) -> Plan:
-    def pieces(mine: Box, peers: Mapping[int, Box], direction: int) -> tuple[Piece, ...]:
+def _own_copy(layout: Layout, rank: int) -> dict[int, int]:
+    if not layout._copying:
+        return {}
+    coords = coords_of(rank, layout._mesh_shape)
+    return {axis: coords[axis] for axis in layout._copying}
+
+
+def _plan(rank: int, readers: Sequence[Overlap], writers: Sequence[Overlap]) -> Plan:
+    sends, source = _pieces(rank, readers, 1)
+    receives, target = _pieces(rank, writers, -1)
+    return Plan(sends, receives, None if source is None or target is None else (source, target))
+
+
+def _pieces(rank: int, found: Sequence[Overlap], direction: int) -> tuple[tuple[Piece, ...], Slices | None]:
+    """The other ranks' pieces, and this rank's own."""
+    pieces, own = [], None
+    for peer, slices, dense, _ in found:
+        if peer == rank:
+            own = slices
+        else:
+            pieces.append(Piece(peer, slices, dense))
+    if len(pieces) > 1:
         # Starting from one's neighbour keeps all ranks from addressing rank 0 at once.
-        ordered = sorted(peers.keys() - {rank}, key=lambda peer: (direction * (peer - rank) < 0, direction * peer))
-        return tuple([piece for peer in ordered if (piece := piece_between(peer, mine, peers[peer]))])
-
-    common = intersect(held, wanted)
-    kept = None if common is None else (slices_within(common, held), slices_within(common, wanted))
-    return Plan(pieces(held, readers, 1), pieces(wanted, writers, -1), kept)
+        pieces.sort(key=lambda piece: (direction * (piece.peer - rank) < 0, direction * piece.peer))
+    return tuple(pieces), own
 
 
 @lru_cache(maxsize=1024)
@@ -147,7 +157,7 @@ def plan_scattering(source: Layout, target: Layout) -> tuple[int, Runs] | None:
     mesh_shape = source._mesh_shape
     if len(source._owned) < len(mesh_shape) or copying_axes(target) or not splitting_axes(target):
         return None
-    (root,) = ranks_meeting(source, ((0, 1),) * len(source._shape), {})
+    (root,) = ranks_meeting(source, ((0, 1),) * len(source._shape))
     everyone = range(math.prod(mesh_shape))
     runs = _runs([box_of(target, rank) for rank in everyone], box_of(source, root))
     return None if runs is None else (root, runs)

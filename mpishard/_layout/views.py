@@ -4,17 +4,20 @@ import itertools
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 from mpishard._layout.boxes import Shape
 from mpishard._layout.layout import Layout, Split, coords_of, make_layout, splitting_axes, with_splits
 
-# One entry for each axis, and None for each new one. A slice is (start, stop, step), as `slice.indices` gives it.
+# One entry for each leading axis, and None for each new one. A slice is what `slice.indices` gives.
 BasicKey: TypeAlias = tuple[int | tuple[int, int, int] | None, ...]
 
 
-@lru_cache(maxsize=1024)
+_split = partial(tuple.__new__, Split)  # a third of the cost of Split(), for loops over ever-new slices
+
+
+@lru_cache(maxsize=512)
 def indexed(layout: Layout, key: BasicKey, rank: int) -> tuple[Layout, tuple[Any, ...]]:
     """The view's layout, and the key that makes it from `rank`'s local array if that rank holds a part."""
     mesh_shape = layout._mesh_shape
@@ -33,14 +36,27 @@ def indexed(layout: Layout, key: BasicKey, rank: int) -> tuple[Layout, tuple[Any
             owned += split.holder_of(block, mesh_shape).items()
             local.append(entry - split.bounds[block])
             continue
-        chosen, block = range(*entry), split.block_at(coords, mesh_shape)
-        positions = [_position(chosen, bound) for bound in split.bounds]
-        backwards = chosen.step < 0
-        splits.append(
-            Split(split.mesh_axes, tuple(positions[::-1] if backwards else positions), split.reversed != backwards)
-        )
-        first, last = sorted(positions[block : block + 2])
-        local.append(as_slice(chosen[first:last], split.bounds[block]))
+        start, stop, step = entry
+        mesh_axes, bounds, is_reversed = split
+        if not mesh_axes:
+            chosen = range(start, stop, step)
+            splits.append(_split(((), (0, len(chosen)), False)))
+            local.append(slice(start, stop) if step == 1 else as_slice(chosen))
+            continue
+        block = split.block_at(coords, mesh_shape)
+        if step == 1:
+            length = stop - start if stop > start else 0
+            positions = [0 if bound < start else length if bound > stop else bound - start for bound in bounds]
+            shift = start - bounds[block]
+            first, last = positions[block], positions[block + 1]
+            local.append(slice(first + shift, last + shift) if first < last else slice(0, 0))
+        else:
+            chosen = range(start, stop, step)
+            positions = [_position(chosen, bound) for bound in bounds]
+            first, last = sorted(positions[block : block + 2])
+            local.append(as_slice(chosen[first:last], bounds[block]))
+        splits.append(_split((mesh_axes, tuple(positions[::-1] if step < 0 else positions), is_reversed != (step < 0))))
+    splits += old_splits
     return make_layout(mesh_shape, splits, layout._partial, owned), (*local, ...)
 
 

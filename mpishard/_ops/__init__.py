@@ -2,7 +2,9 @@
 
 from mpishard._ops import (  # noqa: F401
     assembly,
+    covariance,
     creation,
+    einsum,
     factorisations,
     fallback,
     fourier,

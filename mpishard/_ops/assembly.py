@@ -18,6 +18,7 @@ from mpishard._ops.indexing import with_new_rows
 from mpishard._ops.operands import (
     aligned,
     assign,
+    dnp,
     empty,
     finished,
     lift,
@@ -192,13 +193,13 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
         count = int(counts.item())
         layout = with_axis(x._layout, axis, split._replace(bounds=tuple(bound * count for bound in split.bounds)))
         return wrap(x._local.repeat(count, axis), layout, x._mesh)
-    rows = np.moveaxis(x, axis, 0)
+    rows = dnp.moveaxis(x, axis, 0)
     mine = aligned(counts, with_splits(x._layout, [split]))._local.astype(np.intp)
-    return np.moveaxis(with_new_rows(rows, rows._local.repeat(mine, 0)), 0, axis)
+    return dnp.moveaxis(with_new_rows(rows, rows._local.repeat(mine, 0)), 0, axis)
 
 
 def _triangle(is_lower: bool, m: DistArray, k: int = 0) -> DistArray:
-    x = summed(m) if m.ndim != 1 else np.broadcast_to(summed(m), m.shape * 2)
+    x = summed(m) if m.ndim != 1 else dnp.broadcast_to(summed(m), m.shape * 2)
     if not x.ndim:
         raise TypeError("a triangle needs an array with at least one axis")
     row, column = origin(x)[-2:]
@@ -216,7 +217,7 @@ def diag(v: DistArray, k: int = 0) -> Any:
     if v.ndim != 1:
         raise ValueError("Input must be 1- or 2-d.")
     length, mesh = len(v) + abs(k), v._mesh
-    values = np.pad(v, (max(-k, 0), max(k, 0)))
+    values = dnp.pad(v, (max(-k, 0), max(k, 0)))
     layout = with_splits(values._layout, (values._layout._splits[0], Split.whole(length)))
     on_diagonal = positions(layout, 0, mesh) + k == positions(layout, 1, mesh)
     return wrap(mesh._device.xp.where(on_diagonal, values._local[:, None], np.zeros((), v.dtype)[()]), layout, mesh)

@@ -70,8 +70,9 @@ def grids_of(
     for vector, axis in zip(vectors, axes, strict=True):
         layout = layout_for(tuple(vectors[index].size for index in axes), vector._mesh._shape, placements)
         line = vector.reshape([-1 if index == axis else 1 for index in range(len(axes))])
-        grids.append(empty(narrowed(layout, line.shape) if sparse else layout, line.dtype, line._mesh))
-        assign(grids[-1], line)
+        grid = empty(narrowed(layout, line.shape if sparse else layout._shape), line.dtype, line._mesh)
+        assign(grid, line)
+        grids.append(grid.redistribute(placements) if layout._partial else grid)
     return tuple(grids)
 
 

@@ -10,16 +10,17 @@ from mpishard._array.distarray import DistArray, wrap
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._comm.settings import settings
 from mpishard._device import bridge
-from mpishard._device.host import HOST
+from mpishard._device.host import HOST, reading_rows_in_place
 from mpishard._device.interface import Array, DType
 from mpishard._device.pool import SMALLEST_BYTES
 from mpishard._device.selection import is_array, may_overlap
 from mpishard._engine.exchange import fetch_slivers
 from mpishard._layout.broadcasting import align
 from mpishard._layout.layout import local_shape, replicated
-from mpishard._ops.operands import block_in, check_writeable, everywhere, finished, mesh_of, plain, summed
+from mpishard._ops.operands import block_in, check_writeable, dnp, everywhere, finished, mesh_of, plain, summed
 
 _SCALARS = (int, float, complex, np.generic, str, bytes, type(None))
+_LARGE_BYTES = 1 << 20
 
 
 class _Operands:
@@ -121,14 +122,28 @@ def call_ufunc(
         return tuple([finished(operands.result(block)) for block in results])
     else:
         blocks = [operands.new_block(dtype) for dtype in _result_dtypes(ufunc, first[: ufunc.nin], options)]
+    if blocks[0].nbytes >= _LARGE_BYTES and blocks[0].ndim > 1:
+        with reading_rows_in_place():
+            _fill(ufunc, parts, blocks, where is True, options)
+    else:
+        _fill(ufunc, parts, blocks, where is True, options)
+    results = out or [finished(operands.result(block)) for block in blocks]
+    return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+def _fill(
+    ufunc: np.ufunc,
+    parts: Sequence[tuple[Any, list[Any]]],
+    blocks: list[Array],
+    is_unmasked: bool,
+    options: dict[str, Any],
+) -> None:
     for cell, arguments in parts:
         targets = blocks if cell is None else [block[cell] for block in blocks]
-        if where is True:
+        if is_unmasked:
             ufunc(*arguments, *targets, **options)
         else:
             bridge.masked_call(ufunc, arguments[:-1], targets, arguments[-1], options)
-    results = out or [finished(operands.result(block)) for block in blocks]
-    return results[0] if ufunc.nout == 1 else tuple(results)
 
 
 def _are_aligned(outs: Sequence[Any]) -> bool:
@@ -146,7 +161,7 @@ def _into_other_outs(
     for out, result in zip(outs, results if ufunc.nout > 1 else [results], strict=True):
         if out is not None:
             target = out if isinstance(out, DistArray) else everywhere(out, mesh)
-            np.copyto(target, result, options.get("casting", "same_kind"), where)
+            dnp.copyto(target, result, options.get("casting", "same_kind"), where)
             if target is not out and target._local is not out:
                 target.unshard(out=out)
         delivered.append(result if out is None else out)
@@ -163,7 +178,7 @@ def _is_worth_recycling(arguments: Sequence[Any], mesh: DeviceMesh) -> bool:
 
 
 def _result_dtypes(ufunc: np.ufunc, arguments: Sequence[Any], options: dict[str, Any]) -> Sequence[DType]:
-    kinds = tuple([getattr(value, "dtype", type(value)) for value in arguments])
+    kinds: tuple[Any, ...] = tuple([getattr(value, "dtype", type(value)) for value in arguments])
     if not options and (resolved := _resolved(ufunc, kinds)):
         return resolved
     results = ufunc(*(np.empty(0, value.dtype) if is_array(value) else value for value in arguments), **options)

@@ -23,11 +23,12 @@ def _tall(a: DistArray) -> DistArray:
     """`a` with its rows split over the whole mesh, so that no two ranks factorise, and disagree on, the same rows."""
     if a.ndim != 2 or a.shape[0] < a.shape[1] or not a.size or is_replicated(a._layout):
         raise NoDistributedForm("for anything but one tall matrix")
-    dtype = np.linalg.qr(np.ones((1, 1), a.dtype), "r").dtype
+    dtype = np.linalg.qr(np.ones((1, 1), a.dtype)).R.dtype
     mesh_shape, rows = a._mesh._shape, a._layout._splits[0]
     if len(rows.mesh_axes) < len(mesh_shape):
         rows = Split.even(tuple(range(len(mesh_shape))), rows.length, mesh_shape)
-    return aligned(summed(a), make_layout(mesh_shape, (rows, Split.whole(a.shape[1])))).astype(dtype, copy=False)
+    a = aligned(summed(a), make_layout(mesh_shape, (rows, Split.whole(a.shape[1]))))
+    return a if a.dtype == dtype else a.astype(dtype)
 
 
 def _tsqr(a: DistArray) -> tuple[DistArray, DistArray]:

@@ -70,8 +70,8 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = 
     bins, limits, device = on_host(bins), _outer_edges(x, bins, range), x._mesh._device
     nothing = np.empty(0, x.dtype)
     zeros, edges = np.histogram(
-        nothing, bins, limits, weights=None if weights is None else np.empty(0, block_weights.dtype)
-    )  # type: ignore[union-attr]
+        nothing, bins, limits, weights=None if block_weights is None else np.empty(0, block_weights.dtype)
+    )
     if not x._local.size:
         counts = device.adopt(zeros)
     elif isinstance(x._local, np.ndarray):
@@ -95,5 +95,5 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     if not isinstance(x, DistArray) or isinstance(xp, DistArray) or isinstance(fp, DistArray):
         raise NoDistributedForm("for a distributed table")
-    table = [x._mesh._device.adopt(np.asarray(on_host(column))) for column in (xp, fp)]
-    return finished(elementwise(lambda block: np.interp(block, *table, left, right, period), x))
+    points, values = (x._mesh._device.adopt(np.asarray(on_host(column))) for column in (xp, fp))
+    return finished(elementwise(lambda block: np.interp(block, points, values, left, right, period), x))

@@ -16,9 +16,9 @@ from mpishard._layout.broadcasting import best_layout, narrowed
 from mpishard._layout.layout import Layout, Split, holds, local_shape, with_splits
 from mpishard._layout.views import split_from_lengths, used_axes, with_axis
 from mpishard._ops.elementwise import update
-from mpishard._ops.keys import Key, parse
+from mpishard._ops.keys import Key, parse, simple_key
 from mpishard._ops.lookup import rows_at, sharing_axes, write_rows
-from mpishard._ops.operands import aligned, assign, check_writeable, empty, finished, lift, mesh_of, origin, summed
+from mpishard._ops.operands import aligned, assign, check_writeable, dnp, empty, finished, lift, mesh_of, origin, summed
 from mpishard._ops.reshaping import reshaped
 from mpishard._ops.views import basic_view, field_view, moveaxis
 
@@ -31,6 +31,9 @@ def _is_field(x: DistArray, key: Any) -> bool:
 
 @implements(operator.getitem)
 def getitem(x: DistArray, key: Any) -> Any:
+    if (basic := simple_key(key, x._layout._shape)) is not None:
+        view = basic_view(x, basic)
+        return view if view._layout._shape else finished(summed(view))
     if _is_field(x, key):
         return field_view(x, key)
     parsed = parse(key, x._layout._shape)
@@ -49,14 +52,16 @@ def setitem(x: DistArray, key: Any, value: Any) -> None:
     if _is_field(x, key):
         assign(field_view(x, key), value)
         return
-    parsed = parse(key, x._layout._shape)
-    if parsed.arrays:
-        value = lift(value if hasattr(value, "dtype") else np.asarray(value, x.dtype), mesh_of(x, value))
-        write_selected(x, parsed, [value.astype(x.dtype, copy=False)], bridge.put)
-    else:
-        # With one more axis, even a single element is a view on the rank that holds it.
-        is_element = all(type(entry) is int for entry in parsed.basic)
-        assign(basic_view(x, (*parsed.basic, *[None] * is_element)), value)
+    if (basic := simple_key(key, x._layout._shape)) is None:
+        parsed = parse(key, x._layout._shape)
+        basic = parsed.basic
+        if parsed.arrays:
+            value = lift(value if hasattr(value, "dtype") else np.asarray(value, x.dtype), mesh_of(x, value))
+            write_selected(x, parsed, [value.astype(x.dtype, copy=False)], bridge.put)
+            return
+    # With one more axis, even a single element is a view on the rank that holds it.
+    is_element = len(basic) == len(x._layout._shape) and {int}.issuperset(map(type, basic))
+    assign(basic_view(x, (*basic, None) if is_element else basic), value)
 
 
 def _to_front(view: DistArray, key: Key) -> tuple[DistArray, list[DistArray]]:
@@ -168,7 +173,7 @@ def write_selected(x: DistArray, key: Key, values: Sequence[DistArray], write: C
     split = Split.even(sharing_axes(front, count), size, mesh._shape)
     index_layout = with_splits(front._layout, [split])
     rows_layout = with_splits(front._layout, (split, *front._layout._splits[count:]))
-    index = [aligned(reshaped(np.broadcast_to(part, shape), (size,)), index_layout)._local for part in indices]
+    index = [aligned(reshaped(dnp.broadcast_to(part, shape), (size,)), index_layout)._local for part in indices]
     rows = [moveaxis(value, range(place, place + len(shape)), range(len(shape))) for value in values]
     write_rows(front, index, [aligned(reshaped(part, (size, *rest)), rows_layout)._local for part in rows], write)
 

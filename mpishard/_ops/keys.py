@@ -19,8 +19,25 @@ class Key(NamedTuple):
     has_ellipsis: bool
 
 
+def simple_key(key: Any, shape: Shape) -> BasicKey | None:
+    """The short way, for a key of slices and of integers in range; None for any other."""
+    if type(key) is not tuple:
+        key = (key,)
+    if len(key) > len(shape):
+        return None
+    basic: list[Any] = []
+    for axis, entry in enumerate(key):
+        if type(entry) is slice:
+            basic.append(entry.indices(shape[axis]))
+        elif type(entry) is int and -shape[axis] <= entry < shape[axis]:
+            basic.append(entry % shape[axis])
+        else:
+            return None
+    return tuple(basic)
+
+
 def parse(key: Any, shape: Shape) -> Key:
-    entries = [
+    entries: list[Any] = [
         entry if type(entry) is slice or type(entry) is int else _normalised(entry)
         for entry in (key if type(key) is tuple else (key,))
     ]
@@ -31,7 +48,8 @@ def parse(key: Any, shape: Shape) -> Key:
             f"too many indices for array: array is {len(shape)}-dimensional, but {sum(widths)} were indexed"
         )
     basic: list[Any] = []
-    arrays, axes, advanced = [], [], []
+    axes: list[int] = []
+    arrays, advanced = [], []
     axis = view_axis = 0
     has_ellipsis = False
     for place, entry in enumerate(entries):

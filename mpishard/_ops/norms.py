@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from mpishard._array.distarray import DistArray
 from mpishard._array.registry import implements
-from mpishard._ops.operands import axes_of, summed
+from mpishard._ops.operands import axes_of, dnp, summed
 from mpishard._ops.products import vdot
 
 
@@ -28,7 +28,7 @@ def norm(x: DistArray, ord: Any = None, axis: Any = None, keepdims: bool = False
     if ord in (None, "fro", "f"):
         return vector_norm(x, axis=axes, keepdims=keepdims)
     if ord in (2, -2, "nuc"):
-        values = np.linalg.svd(np.moveaxis(x, axes, (-2, -1)), compute_uv=False)
+        values = dnp.linalg.svd(dnp.moveaxis(x, axes, (-2, -1)), compute_uv=False)
         result = {2: np.max, -2: np.min, "nuc": np.sum}[ord](values, axis=-1, keepdims=keepdims)  # type: ignore[operator]
         return np.moveaxis(result[..., None], (-2, -1), axes) if keepdims else result
     if ord not in (1, -1, np.inf, -np.inf):

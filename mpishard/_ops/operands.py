@@ -22,11 +22,12 @@ from mpishard._layout.layout import Layout, Split, box_of, holds, local_shape, r
 from mpishard._layout.plans import is_local, plan_exchange
 from mpishard._layout.views import with_whole_axes
 
-NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]  # NumPy's own default, which callers pass on
+NO_VALUE: Any = np._NoValue  # NumPy's own default, which callers pass on
+dnp: Any = np  # for calls that NumPy hands back to us, where its type stubs promise an ndarray
 
 
 def mesh_of(*values: Any) -> DeviceMesh:
-    return common_mesh([value for value in values if isinstance(value, DistArray)])
+    return common_mesh(values)
 
 
 def summed(x: DistArray) -> DistArray:
@@ -124,9 +125,10 @@ def view_of(x: DistArray, layout: Layout, make: Callable[[Array], Array]) -> Dis
     mesh = x._mesh
     view = object.__new__(type(x))
     view._layout, view._mesh = layout, mesh
-    view._local = (
-        make(x._local) if holds(layout, mesh._rank) else mesh._device.empty((0,) * len(layout._shape), x.dtype)
-    )
+    if not layout._owned or holds(layout, mesh._rank):
+        view._local = make(x._local)
+    else:
+        view._local = mesh._device.xp.empty((0,) * len(layout._shape), x._local.dtype)
     return view
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mpishard._array.distarray import DistArray
 from mpishard._array.registry import NoDistributedForm, implements
-from mpishard._ops.operands import axes_of, finished, lift, mesh_of, on_host
+from mpishard._ops.operands import axes_of, dnp, finished, lift, mesh_of, on_host
 from mpishard._ops.reshaping import reshaped
 
 
@@ -55,7 +55,7 @@ def _picked(
     length = math.prod(x.shape[index] for index in axes)
     if not length:
         raise NoDistributedForm("for no values")
-    lines = np.sort(reshaped(np.moveaxis(x, axes, range(-len(axes), 0)), (*rest, length)))
+    lines = np.sort(reshaped(dnp.moveaxis(x, axes, range(-len(axes), 0)), (*rest, length)))
     count = (lines == lines).sum(-1, keepdims=True)
     position = np.clip(_POSITIONS[method](count, np.ravel(fractions).astype(float)), 0, np.maximum(count - 1, 0))
     # NaN sorts last, and is the answer unless it is to be skipped.
@@ -66,7 +66,7 @@ def _picked(
         with np.errstate(invalid="ignore", over="ignore"):
             low = blend(low, high, position % 1).astype(dtype, copy=False)
     kept = tuple(1 if index in axes else n for index, n in enumerate(x.shape)) if keepdims is True else rest
-    return reshaped(np.moveaxis(low, -1, 0), (*np.shape(fractions), *kept))
+    return reshaped(dnp.moveaxis(low, -1, 0), (*np.shape(fractions), *kept))
 
 
 def _interpolated(low: Any, high: Any, weight: Any) -> Any:

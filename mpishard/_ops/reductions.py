@@ -19,6 +19,7 @@ from mpishard._layout.teams import one_per_block, reduced, team_for
 from mpishard._ops.operands import (
     NO_VALUE,
     axes_of,
+    dnp,
     finished,
     lift,
     lift_all,
@@ -79,10 +80,10 @@ def reduce_with(
                 "specify 'initial'"
             )
         neutral = np.asarray(initial if ufunc.identity is None else ufunc.identity).astype(x.dtype)[()]
-        x = np.where(np.broadcast_to(lift(where, x._mesh), x.shape), x, neutral)
+        x = dnp.where(np.broadcast_to(lift(where, x._mesh), x.shape), x, neutral)
     if has_initial and not math.prod(x.shape[axis] for axis in axes):
         start = ufunc.reduce(np.empty(0, x.dtype), 0, dtype, initial=initial)
-        return finished(np.full_like(reduced_by(np.logical_or, x, axes, None, keepdims), start, start.dtype), out)
+        return finished(dnp.full_like(reduced_by(np.logical_or, x, axes, None, keepdims), start, start.dtype), out)
     result = reduced_by(ufunc, x, axes, dtype, keepdims)
     if has_initial:
         ufunc(result.dtype.type(initial), result, out=result)
@@ -163,7 +164,9 @@ def _position_of(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, 
     if any(x._layout._splits[axis].mesh_axes for axis in axes):
         values = block_totals(x, axes, lambda block: bridge.reduce(ufunc, block, axes))
         # Where there is a NaN it is the best, though it equals nothing.
-        indices = np.where((values == reduced_by(ufunc, values, axes, None, True)) | (values != values), indices, count)
+        indices = dnp.where(
+            (values == reduced_by(ufunc, values, axes, None, True)) | (values != values), indices, count
+        )
     return finished(reduced_by(np.minimum, indices, axes, None, keepdims), out)
 
 

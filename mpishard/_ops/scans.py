@@ -15,7 +15,7 @@ from mpishard._engine.halo import Neighbourhood
 from mpishard._engine.reduce import exclusive_scan
 from mpishard._layout.halos import Border, plan_halo
 from mpishard._layout.teams import team_for
-from mpishard._ops.operands import NO_VALUE, empty, finished, lift, lift_all, mesh_of, on_host, with_whole
+from mpishard._ops.operands import NO_VALUE, dnp, empty, finished, lift, lift_all, mesh_of, on_host, with_whole
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -55,7 +55,7 @@ def _standard_cumulative(
         return _cumulative(ufunc, x, axis, dtype, out)
     scanned = _cumulative(ufunc, x, axis, dtype)
     widths = [(int(index == (axis or 0) % scanned.ndim), 0) for index in range(scanned.ndim)]
-    return finished(np.pad(scanned, widths, constant_values=ufunc.identity), out)
+    return finished(dnp.pad(scanned, widths, constant_values=ufunc.identity), out)
 
 
 implements(np.cumsum)(partial(_cumulative, np.add))
@@ -77,7 +77,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = NO_VALUE, append: An
     axis = normalize_axis_index(axis, x.ndim)
     if len(parts) > 1:
         edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-        x = np.concatenate([part if part.ndim else np.broadcast_to(part, edge) for part in parts], axis)
+        x = dnp.concatenate([part if part.ndim else np.broadcast_to(part, edge) for part in parts], axis)
     difference = np.not_equal if x.dtype == np.bool_ else np.subtract
     for _ in range(n):
         x = difference(x[along(axis, slice(1, None))], x[along(axis, slice(-1))])

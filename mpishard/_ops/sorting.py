@@ -19,7 +19,18 @@ from mpishard._layout.layout import Split, is_replicated, make_layout, replicate
 from mpishard._layout.teams import Team
 from mpishard._ops.elementwise import elementwise
 from mpishard._ops.indexing import with_new_rows
-from mpishard._ops.operands import aligned, assign, empty, finished, lift_all, map_blocks, origin, summed, with_whole
+from mpishard._ops.operands import (
+    aligned,
+    assign,
+    dnp,
+    empty,
+    finished,
+    lift_all,
+    map_blocks,
+    origin,
+    summed,
+    with_whole,
+)
 from mpishard._ops.reshaping import reshaped
 
 _SAMPLES_PER_BLOCK = 128
@@ -95,7 +106,7 @@ def _ordered(
         return _sample_sort(x, gives_order)
     # Fewer lines than ranks: all ranks sort one line after another.
     result = empty(x._layout, dtype, x._mesh)
-    lines, sorted_lines = np.moveaxis(x, axis, -1), np.moveaxis(result, axis, -1)
+    lines, sorted_lines = dnp.moveaxis(x, axis, -1), dnp.moveaxis(result, axis, -1)
     for index in np.ndindex(lines.shape[:-1]):
         assign(sorted_lines[index], _sample_sort(lines[index], gives_order))
     return result
@@ -149,11 +160,11 @@ def unique(
     if return_index:
         results.append(_evenly(order[is_first]))  # type: ignore[index]
     if return_inverse:
-        inverse = np.empty_like(flat, np.intp)
+        inverse = dnp.empty_like(flat, np.intp)
         inverse[order] = np.cumsum(is_first) - 1
         results.append(reshaped(inverse, ar.shape))
     if return_counts:
-        results.append(np.diff(np.flatnonzero(is_first), append=ar.size))
+        results.append(dnp.diff(np.flatnonzero(is_first), append=ar.size))
     return tuple(results) if len(results) > 1 else results[0]
 
 

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from mpishard._array.distarray import DistArray
 from mpishard._array.registry import implements
-from mpishard._ops.operands import NO_VALUE, axes_of, finished, lift, lift_all, mesh_of
+from mpishard._ops.operands import NO_VALUE, axes_of, dnp, finished, lift, lift_all, mesh_of
 from mpishard._ops.reductions import reduce_with, reduced_by
 
 
@@ -19,7 +19,7 @@ class _Sample:
 
     def __init__(self, x: DistArray, axis: Any, where: Any, skips_nan: bool) -> None:
         self.axes = axes_of(axis, x.ndim)
-        self.mask = None if where is True or where is NO_VALUE else np.broadcast_to(lift(where, x._mesh), x.shape)
+        self.mask = None if where is True or where is NO_VALUE else dnp.broadcast_to(lift(where, x._mesh), x.shape)
         if skips_nan and x.dtype.kind in "fc":
             self.mask = lift(x == x if self.mask is None else (x == x) & self.mask, x._mesh)
         self._length = math.prod(x.shape[axis] for axis in self.axes)
@@ -30,9 +30,9 @@ class _Sample:
         )
 
     def average(self, x: DistArray, dtype: Any, keepdims: Any, divisor: Any) -> DistArray:
-        counted = x if self.mask is None else np.where(self.mask, x, np.zeros((), x.dtype)[()])
+        counted = x if self.mask is None else dnp.where(self.mask, x, np.zeros((), x.dtype)[()])
         total = reduced_by(np.add, counted, self.axes, dtype, keepdims)
-        np.true_divide(total, divisor, out=total, casting="unsafe")
+        dnp.true_divide(total, divisor, out=total, casting="unsafe")
         return total
 
 
@@ -96,7 +96,7 @@ def _spread(
             deviations *= deviations
         result = sample.average(deviations, dtype, keepdims, freedom)
     if is_root:
-        np.sqrt(result, out=result, casting="unsafe")
+        dnp.sqrt(result, out=result, casting="unsafe")
     return finished(result, out)
 
 

@@ -1,51 +1,24 @@
-"""Stencils: a user's function on blocks with halos, and ghost cells for compiled kernels."""
+"""Stencils: a user's function on blocks with halos."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from mpishard._array.distarray import DistArray, wrap
-from mpishard._device.host import HOST
+from mpishard._array.distarray import DistArray
+from mpishard._device.host import HOST, keep_temporaries_mapped, reading_rows_in_place
 from mpishard._device.interface import Array
 from mpishard._device.selection import is_array, may_overlap
 from mpishard._engine.halo import Neighbourhood
-from mpishard._layout.boxes import Box, box_shape, slices_within
+from mpishard._layout.boxes import Shape
 from mpishard._layout.broadcasting import best_layout
-from mpishard._layout.halos import MODES, Border, plan_halo, strips
+from mpishard._layout.halos import Border, Strip, plan_halo, strips
 from mpishard._layout.layout import Layout, box_of, placements_of
-from mpishard._layout.placements import as_integer
 from mpishard._layout.views import indexed
-from mpishard._ops.assembly import pairs_for_axes
-from mpishard._ops.operands import aligned, assign, check_writeable, empty, lift, mesh_of, summed
+from mpishard._ops.borders import borders_for, constants_for
+from mpishard._ops.operands import aligned, assign, check_writeable, empty, lift, mesh_of
 
-_STRIP_BYTES = 128 << 10  # a few temporaries of this size stay in a core's cache
-
-
-def _borders(widths: Any, modes: str | Sequence[str], shape: tuple[int, ...]) -> tuple[Border, ...]:
-    ndim = len(shape)
-    if not np.iterable(widths):
-        widths = [widths] * ndim
-    elif ndim == 1 and len(widths) == 2:
-        widths = [widths]
-    modes = [modes] * ndim if isinstance(modes, str) else modes
-    if not ndim or len(widths) != ndim or len(modes) != ndim:
-        raise ValueError(f"give one halo width and mode, or one for each of the {ndim} axes, not {widths} and {modes}")
-    borders = []
-    for width, mode, length in zip(widths, modes, shape, strict=True):
-        pair = [as_integer(side, "a halo width") for side in (width if np.iterable(width) else (width, width))]
-        if len(pair) != 2 or min(pair) < 0:
-            raise ValueError(f"a halo width is a non-negative integer or a (before, after) pair, not {width}")
-        if mode not in MODES:
-            raise ValueError(f"mode must be one of {MODES}, not {mode!r}")
-        if not length and any(pair) and mode not in ("valid", "constant"):
-            raise ValueError(f"cannot extend an empty axis with mode {mode!r}; use 'constant'")
-        borders.append(Border(pair[0], pair[1], mode))
-    return tuple(borders)
-
-
-def _constants(values: Any, x: DistArray) -> list[list[Any]]:
-    return [[np.asarray(value).astype(x.dtype)[()] for value in pair] for pair in pairs_for_axes(values, x.ndim)]
+_STRIP_BYTES = 384 << 10  # a few temporaries of this size stay in a core's cache
 
 
 def stencil(
@@ -80,7 +53,7 @@ def stencil(
     shapes = [x.shape for x in fields.values()]
     if len(set(shapes)) > 1:
         raise ValueError(f"a stencil's arrays must have one shape, not {shapes}; broadcast them, or close over one")
-    borders = _borders(halo, mode, shapes[0])
+    borders = borders_for(halo, mode, shapes[0])
     source = best_layout(tuple(x._layout for x in fields.values()), shapes[0])
     target = _result_layout(source, borders, outs, mesh._rank)
     reach = tuple((0, b.before + b.after) if b.mode == "valid" else (-b.before, b.after) for b in borders)
@@ -88,47 +61,87 @@ def stencil(
     around = {}
     for slot, x in fields.items():
         fields[slot] = x = aligned(x, source)
-        around[slot] = Neighbourhood(mesh, x._local, source, plan, borders, _constants(constant_values, x))
+        around[slot] = Neighbourhood(mesh, x._local, source, plan, borders, constants_for(constant_values, x, borders))
         around[slot].exchange()
 
-    def evaluate(strip: Box | None) -> tuple[tuple[Any, ...], bool]:
-        """`func` for a strip of the result; for None, on stand-ins, to learn the dtypes."""
-        window = tuple(
-            (a + low, b + high) for (a, b), (low, high) in zip(strip or [(0, 1)] * len(reach), reach, strict=True)
-        )
-        arguments = list(arrays)
-        for slot, x in fields.items():
-            arguments[slot] = around[slot].window(window) if strip else mesh._device.xp.ones(box_shape(window), x.dtype)
-            if mesh._device is HOST:
-                arguments[slot].flags.writeable = False
-        with np.errstate(all=None if strip else "ignore"):
-            returned = func(*arguments)
-        _check_result(returned, box_shape(window), box_shape(strip) if strip else (1,) * len(reach), outs)
-        return returned if isinstance(returned, tuple) else (returned,), isinstance(returned, tuple)
-
     def run() -> tuple[list[DistArray], bool]:
-        mine = box_of(target, mesh._rank)
-        most = (_STRIP_BYTES if mesh._device is HOST else mesh._device.packing_bytes) // max(
-            x.itemsize for x in fields.values()
-        )
-        results: list[DistArray] = []
-        for strip in strips(mine, borders, most) or [None]:
-            parts, is_tuple = evaluate(strip)
-            if not results:
-                results = [
-                    _destination(part, given, target, [*fields.values()])
-                    for part, given in zip(parts, outs or [None] * len(parts), strict=True)
-                ]
-            if strip:
-                for result, part in zip(results, parts, strict=True):
-                    result._local[slices_within(strip, mine)] = part
-        return results, is_tuple
+        most_bytes = _STRIP_BYTES if mesh._device is HOST else mesh._device.packing_bytes
+        most = most_bytes // max(x.itemsize for x in fields.values())
+        call = _Call(func, arrays, fields, target, outs)
+        for strip in strips(box_of(target, mesh._rank), box_of(source, mesh._rank), reach, most):
+            call.fill(strip, around)
+        if not call.results:
+            call.try_out(tuple(1 + high - low for low, high in reach))
+        return call.results, call.is_tuple
 
-    results, is_tuple = mesh._link.agreed(run, target)
+    keep_temporaries_mapped()
+    with reading_rows_in_place():
+        results, is_tuple = mesh._link.agreed(run, target)
     for given, result in zip(outs, results, strict=False):
         if result is not given:
             assign(given, result)
     return out if out is not None else tuple(results) if is_tuple else results[0]
+
+
+class _Call:
+    """`func` on one strip after another. The first tells how many results there are, and their dtypes."""
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        arguments: Sequence[Any],
+        fields: dict[int, DistArray],
+        layout: Layout,
+        outs: Sequence[DistArray],
+    ) -> None:
+        self._func, self._arguments, self._fields, self._layout, self._outs = func, [*arguments], fields, layout, outs
+        self._blocks = {slot: _guarded(x._local.view()) for slot, x in fields.items()}
+        self.results: list[DistArray] = []
+        self.is_tuple = False
+
+    def fill(self, strip: Strip, around: dict[int, Neighbourhood]) -> None:
+        place, shape, window, inside = strip
+        for slot, block in self._blocks.items():
+            self._arguments[slot] = block[inside] if inside else _guarded(around[slot].window(window))
+        for index, part in enumerate(self._evaluate(shape)):
+            self.results[index]._local[place] = part
+
+    def try_out(self, window: Shape) -> None:
+        """For a rank without a strip, which must still learn the dtypes."""
+        for slot, x in self._fields.items():
+            self._arguments[slot] = _guarded(x._mesh._device.xp.ones(window, x.dtype))
+        with np.errstate(all="ignore"):
+            self._evaluate((1,) * len(window))
+
+    def _evaluate(self, needed: Shape) -> tuple[Array, ...]:
+        returned = self._func(*self._arguments)
+        self.is_tuple = isinstance(returned, tuple)
+        parts: tuple[Array, ...] = returned if self.is_tuple else (returned,)
+        for part in parts:
+            if (type(part) is not np.ndarray and not is_array(part)) or part.shape != needed:
+                found = f"shape {part.shape}" if is_array(part) else f"a {type(part).__name__}"
+                raise ValueError(
+                    f"for windows of shape {self._arguments[min(self._fields)].shape}, func must return an array of "
+                    f"shape {needed}, smaller by the halo on both sides of each axis, but returned {found}; make "
+                    "halo= match the slices that func takes"
+                )
+        if len(parts) != len(self.results or self._outs or parts) or not parts:
+            raise ValueError(
+                f"func returned {len(parts)} arrays, but {len(self.results or self._outs) or 1} are needed"
+            )
+        if not self.results:
+            outs: Sequence[DistArray | None] = self._outs or [None] * len(parts)
+            inputs = [*self._fields.values()]
+            self.results = [
+                _destination(part, out, self._layout, inputs) for part, out in zip(parts, outs, strict=True)
+            ]
+        return parts
+
+
+def _guarded(window: Array) -> Array:
+    if isinstance(window, np.ndarray):
+        window.flags.writeable = False
+    return window
 
 
 def _result_layout(source: Layout, borders: Sequence[Border], outs: Sequence[DistArray], rank: int) -> Layout:
@@ -145,19 +158,6 @@ def _result_layout(source: Layout, borders: Sequence[Border], outs: Sequence[Dis
     return outs[0]._layout if is_alike else layout
 
 
-def _check_result(returned: Any, window: tuple[int, ...], needed: tuple[int, ...], outs: Sequence[DistArray]) -> None:
-    parts = returned if isinstance(returned, tuple) else (returned,)
-    if outs and len(parts) != len(outs):
-        raise ValueError(f"func returned {len(parts)} arrays, but out has {len(outs)}")
-    for part in parts:
-        if not is_array(part) or part.shape != needed:
-            found = f"shape {part.shape}" if is_array(part) else f"a {type(part).__name__}"
-            raise ValueError(
-                f"for windows of shape {window}, func must return an array of shape {needed}, smaller by the halo on "
-                f"both sides of each axis, but returned {found}; make halo= match the slices that func takes"
-            )
-
-
 def _destination(part: Array, out: DistArray | None, layout: Layout, inputs: Sequence[DistArray]) -> DistArray:
     """`out` if strips can be written straight into it, else fresh memory."""
     if out is not None and not np.can_cast(part.dtype, out.dtype, "same_kind"):
@@ -165,51 +165,3 @@ def _destination(part: Array, out: DistArray | None, layout: Layout, inputs: Seq
     if out is not None and out._layout is layout and not any(may_overlap(out._local, x._local) for x in inputs):
         return out
     return empty(layout, part.dtype, inputs[0]._mesh)
-
-
-class Halo:
-    """A copy of `x` whose shards have ghost cells, for compiled and legacy kernels. Collective.
-
-    Args:
-        width: a width, or for each axis a width or a (before, after) pair. It may exceed a neighbour's shard.
-        mode: what lies beyond the array's ends, as in `stencil`. With "valid", those ghosts are yours to set.
-        constant_values: for mode "constant", as in `np.pad`.
-    """
-
-    __module__ = "mpishard"
-
-    def __init__(self, x: DistArray, width: Any, mode: str | Sequence[str], constant_values: Any = 0) -> None:
-        if not isinstance(x, DistArray):
-            raise TypeError(f"Halo takes a DistArray, not {type(x).__name__}; make one with distribute or from_local")
-        x, borders = summed(x), _borders(width, mode, x.shape)
-        mesh, layout, mine = x._mesh, x._layout, box_of(x._layout, x._mesh._rank)
-        reach = tuple((-border.before, border.after) for border in borders)
-        plan = plan_halo(layout, layout, reach, borders, mesh._rank, extends_empty=True)
-        self._padded = mesh._device.xp.zeros(box_shape(plan.box), x.dtype)
-        self._array = wrap(self._padded[slices_within(mine, plan.box)], layout, mesh)
-        assign(self._array, x)
-        self._around = Neighbourhood(mesh, self._array._local, layout, plan, borders, _constants(constant_values, x))
-        self._copies = self._around.copies(self._padded, plan.box, but=mine)
-        self.exchange()
-
-    @property
-    def padded(self) -> Array:
-        """This rank's shard with its ghost cells: always the same C-ordered NumPy or CuPy array."""
-        return self._padded
-
-    @property
-    def array(self) -> DistArray:
-        """The interiors of all ranks' `padded`, as a view."""
-        return self._array
-
-    @array.setter
-    def array(self, value: DistArray) -> None:
-        # `halo.array += 1` assigns the same array back.
-        if value is not self._array:
-            raise AttributeError("the interior cannot be replaced; write into it with halo.array[...] = values")
-
-    def exchange(self) -> None:
-        """Refresh the ghost cells, corners included, without allocating. Collective."""
-        self._around.exchange()
-        for target, source in self._copies:
-            target[...] = source

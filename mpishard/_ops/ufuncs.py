@@ -228,5 +228,5 @@ def _register_metadata(func: Any) -> None:
         return func(*map(stand_in, args), **{name: stand_in(value) for name, value in options.items()})
 
 
-for _func in (np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj, np.common_type):
-    _register_metadata(_func)
+for _reader in (np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj, np.common_type):
+    _register_metadata(_reader)

@@ -77,8 +77,8 @@ implements(np.fliplr)(partial(_flip_axis, 1))
 
 
 @implements(np.rot90)
-def rot90(m: DistArray, k: int = 1, axes: Sequence[int] = (0, 1)) -> Any:
-    np.rot90(np.empty([0] * m.ndim), k, axes)  # type: ignore[arg-type]  # for NumPy's own checks
+def rot90(m: DistArray, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Any:
+    np.rot90(np.empty([0] * m.ndim), k, axes)  # for NumPy's own checks
     for _ in range(k % 4):
         m = swapaxes(flip(m, axes[1]), *axes)
     return m[...]

@@ -19,7 +19,7 @@ from mpishard._engine.exchange import exchange_boxes
 from mpishard._engine.messages import copy_into, packed, parcels, transfer
 from mpishard._engine.relayout import allocate, zeroed_but_first
 from mpishard._layout.boxes import Box, Shape, box_shape, intersect, slices_within, whole_box
-from mpishard._layout.layout import Layout, box_of, coords_of, copying_axes, make_layout, ranks_meeting, with_splits
+from mpishard._layout.layout import Layout, box_of, coords_of, copying_axes, make_layout, overlaps, with_splits
 from mpishard._layout.plans import piece_between
 from mpishard.io._access import Access
 from mpishard.io._progress import Bar
@@ -133,7 +133,7 @@ def _collected(mesh: DeviceMesh, local: Array, layout: Layout, tiles: dict[int, 
     values, receives, kept = None, [], None
     if (tile := tiles.get(rank)) is not None:
         values = HOST.empty(box_shape(tile), local.dtype)
-        holders = [peer for peer in ranks_meeting(layout, tile, replica) if peer != rank]
+        holders = [peer for peer, *_ in overlaps(layout, tile, replica) if peer != rank]
         receives = parcels(filter(None, [piece_between(peer, tile, box_of(layout, peer)) for peer in holders]), values)
         if (common := intersect(tile, held)) is not None:
             kept = _view(values, tile, common), _view(local, held, common)

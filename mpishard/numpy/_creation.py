@@ -191,12 +191,9 @@ def arange(
     if np.dtype(dtype).kind not in "iuf" or any(
         np.asarray(v).dtype.kind not in "iuf" for v in (start, stop, step) if v is not None
     ):
-        named = (
-            {"start": start, "stop": stop}
-            if start is not None and stop is not None
-            else {"stop": stop if start is None else start}
-        )
-        return array(np.arange(**named, step=step, dtype=dtype), device=device, mesh=mesh, placements=placements)
+        ends: Any = [end for end in (start, stop) if end is not None]
+        whole = np.arange(*ends, step=step, dtype=dtype)  # type: ignore[call-overload]
+        return array(whole, device=device, mesh=mesh, placements=placements)
     if stop is None:
         start, stop = 0, start
     start, step = 0 if start is None else start, 1 if step is None else step
@@ -231,7 +228,7 @@ def linspace(
     """As `numpy.linspace`, with the same bits. Local, once the mesh exists."""
     start, stop, count = on_host(start), on_host(stop), operator.index(num)
     if np.ndim(start) or np.ndim(stop) or count < 2:
-        whole, step = np.linspace(start, stop, count, endpoint, True, dtype, axis)
+        whole, step = np.linspace(start, stop, count, endpoint, retstep=True, dtype=dtype, axis=axis)
         result = array(whole, device=device, mesh=mesh, placements=placements)
         return (result, step) if retstep else result
     working = np.linspace(start, stop, 1).dtype
@@ -258,12 +255,12 @@ def logspace(
     dtype: Any = None,
     axis: int = 0,
     **where: Any,
-) -> DistArray:
+) -> Any:
     """As `numpy.logspace`, with `mesh=` and `placements=`. Local, once the mesh exists."""
     if np.ndim(base):
-        return array(np.logspace(*map(on_host, (start, stop, num, endpoint, base)), dtype, axis), **where)
-    powers: DistArray = np.power(base, linspace(start, stop, num, endpoint, axis=axis, **where))
-    return powers if dtype is None else powers.astype(dtype, copy=False)  # type: ignore[no-any-return]
+        return array(np.logspace(on_host(start), on_host(stop), num, endpoint, on_host(base), dtype, axis), **where)
+    powers: Any = np.power(base, linspace(start, stop, num, endpoint, axis=axis, **where))
+    return powers if dtype is None else powers.astype(dtype, copy=False)
 
 
 def eye(

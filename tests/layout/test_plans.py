@@ -92,7 +92,7 @@ def test_equal_layouts_are_one_immutable_object():
     assert layout is copy.deepcopy(layout)
     assert make_layout((2,), [Split((0,), (0, 5, 5), True)]) is make_layout((2,), [Split((0,), (0, 0, 5))])
     with pytest.raises(AttributeError):
-        layout._shape = ()
+        layout.shape = ()
 
 
 def test_an_unused_layout_is_forgotten():

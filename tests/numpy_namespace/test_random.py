@@ -28,7 +28,12 @@ DRAWS = {
     "integers": lambda rng, **where: rng.integers(200, size=(25000, 3), dtype=np.uint8, **where),
     "poisson": lambda rng, **where: rng.poisson([1, 10, 100], (25000, 3), **where),
 }
-PINNED = {}
+PINNED = {
+    "normal": [2.9909085816486476, 1.9561546157319984, -2.2186995993260465],
+    "standard_normal": [1.7822481393814087, -1.1564689874649048, 1.2501544952392578],
+    "integers": [157, 128, 12],
+    "poisson": [1, 7, 98],
+}
 
 
 @pytest.mark.parametrize("name", DRAWS)

@@ -8,7 +8,7 @@ import pytest
 import mpishard as ms
 import mpishard.numpy as dnp
 from mpishard._device import pool
-from mpishard._ops import products, sorting
+from mpishard._ops import contraction, sorting
 from mpishard.testing import assert_allclose, assert_array_equal
 from tests.support.arrays import host, numbered, on_device
 
@@ -216,7 +216,7 @@ def test_column_then_row_parallel_costs_one_reduction(mesh):
 
 @pytest.mark.wide
 def test_matrices_on_a_grid_multiply_in_panels(grid, monkeypatch):
-    monkeypatch.setattr(products, "PANEL_BYTES", 8)
+    monkeypatch.setattr(contraction, "PANEL_BYTES", 8)
     whole, inner_lengths = numbered((24, 24)), []
 
     def spy(a, b):
@@ -224,7 +224,7 @@ def test_matrices_on_a_grid_multiply_in_panels(grid, monkeypatch):
         return a @ b
 
     x = ms.distribute(whole, grid)
-    result = products.contract(spy, [x, x], ["ik", "kj"], ("i", "j"))
+    result = contraction.contract(spy, [x, x], ["ik", "kj"], ("i", "j"))
     assert_array_equal(result, whole @ whole)
     assert result.layout is x.layout
     assert max(inner_lengths) <= 24 // grid.shape[0]

@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pytest
 
 import mpishard as ms
 from mpishard.testing import assert_allclose, assert_array_equal
@@ -149,8 +150,10 @@ def assert_same(ours, theirs, note):
             assert_allclose(ours, theirs, 10 * tolerance, 30 * tolerance, err_msg=note, strict=True)
         else:
             assert_array_equal(ours, theirs, note, strict=True)
+    elif isinstance(theirs, float):
+        assert ours == pytest.approx(theirs, rel=1e-10, nan_ok=True), note
     else:
-        assert ours == theirs or (ours != ours and theirs != theirs), note
+        assert ours == theirs, note
 
 
 def compare(case, seed, mesh, kind):

@@ -31,6 +31,8 @@ globals().update(
         if isinstance(host := getattr(np, name, None), np.ufunc)
     }
 )
+# Functions in NumPy, but ufuncs in CuPy.
+fix, i0, sinc = (checked(name, getattr(np, name), "x") for name in ("fix", "i0", "sinc"))
 linalg = SimpleNamespace(**_functions(API["cupy.linalg"], np.linalg))
 fft = SimpleNamespace(**_functions(API["cupy.fft"], np.fft))
 

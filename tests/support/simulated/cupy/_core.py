@@ -143,6 +143,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def copy(self, order="C"):
         return run(np.ndarray.copy, (self, order), {})
 
+    def argsort(self, axis=-1):
+        return run(np.argsort, (self, axis), {"kind": "stable"})  # CuPy's only kind
+
     def get(self, stream=None, order="C", out=None, blocking=True):
         counters["downloaded"] += self.nbytes
         values = self._memory.copy()
