@@ -11,7 +11,7 @@ from tests.support.arrays import numbered
 from tests.support.jobs import launch, run_script
 
 PROLOGUE = f"""
-import os, signal, sys
+import os, signal
 import numpy as np
 import mpishard as ms
 from mpishard import io
@@ -21,111 +21,140 @@ whole = np.arange(1.0, 61.0).reshape(6, 10)
 """
 WHOLE = numbered((6, 10))
 
+# Starting a job is slow, so one kill ends many saves: each stops at its fatal call, and begins the next from there.
+DYING = """
+from mpishard.io import _flat, _tiles
+_tiles.LARGEST_TILE_BYTES = 80
+old, x = ms.distribute(whole), ms.distribute(-whole)
+
+def die_in(saves):
+    if not saves:
+        mesh.comm.barrier()
+        if mesh.rank == mesh.size - 1:
+            open("died", "w").close()
+            os.kill(os.getpid(), signal.SIGKILL)
+        signal.pause()
+    (owner, name, calls, save, *arguments), *later = saves
+    function, left = getattr(owner, name), iter(range(calls))
+
+    def fatal(*args):
+        if next(left, None) is not None:
+            return function(*args)
+        setattr(owner, name, function)
+        die_in(later)
+
+    setattr(owner, name, fatal)
+    try:
+        save(*arguments)
+    finally:
+        raise SystemExit(f"the save to {arguments[0]} ended before the kill")
+"""
+
 
 def succeed(folder, body, ranks):
     job = run_script(folder, PROLOGUE + body, ranks=ranks)
     assert job.status == 0, job.output
 
 
-def test_saved_on_4_ranks_and_loaded_on_1_3_and_7(tmp_path):
-    saving = """
-for extension in extensions:
-    io.save("x" + extension, ms.distribute(whole, ms.DeviceMesh((2, 2))))
-line = ms.distribute(np.arange(6), sizes={0: (2, 2, 2, 0)})
-io.save_checkpoint("run", {"line": line, "x": ms.distribute(whole, placements=ms.Shard(1)), "step": 7})
-"""
-    loading = """
-state = io.load_checkpoint("run")
-assert state["step"] == 7 and state["x"].placements == (ms.Shard(1),)
-assert np.array_equal(state["line"].local, np.array_split(np.arange(6), mesh.size)[mesh.rank])
-assert np.array_equal(state["x"].local, np.array_split(whole, mesh.size, 1)[mesh.rank])
-for extension in extensions:
-    assert np.array_equal(io.load("x" + extension).local, np.array_split(whole, mesh.size)[mesh.rank])
-"""
-    succeed(tmp_path, saving, 4)
-    for ranks in (1, 3, 7):
-        succeed(tmp_path, loading, ranks)
-
-
-def killed(folder, body):
-    """Run a script on 2 ranks, one of which is to call `die`."""
-    dying = """
-def die(*args):
-    open("died", "w").close()
-    os.kill(os.getpid(), signal.SIGKILL)
-def after(calls, function):
-    left = iter(range(calls))
-    return lambda *args: die() if next(left, None) is None else function(*args)
-x = ms.distribute(-whole)
-from mpishard.io import _tiles
-_tiles.LARGEST_TILE_BYTES = 80
-"""
-    job = run_script(folder, PROLOGUE + dying + body, ranks=2)
+def killed(folder, body, ranks):
+    job = run_script(folder, PROLOGUE + DYING + body, ranks=ranks)
     assert job.status != 0
     assert (folder / "died").exists(), job.output
-    (folder / "died").unlink()
 
 
 def scratch_in(folder):
     return list(folder.rglob(".mpishard-*"))
 
 
+def test_saved_on_4_ranks_and_loaded_on_1_3_and_7(tmp_path):
+    body = """
+import h5py, ml_dtypes, safetensors, zarr  # now, or the ranks that wait would spin while the others import
+savers, grid = ms.DeviceMesh(ranks=range(4)), ms.DeviceMesh((2, 2), ranks=range(4))
+if savers.is_member:
+    for extension in extensions:
+        io.save("x" + extension, ms.distribute(whole, grid))
+    line = ms.distribute(np.arange(6), savers, sizes={0: (2, 2, 2, 0)})
+    io.save_checkpoint("run", {"line": line, "x": ms.distribute(whole, savers, ms.Shard(1)), "step": 7})
+mesh.comm.barrier()
+for loaders in [ms.DeviceMesh(ranks=ranks) for ranks in ([3], [0, 1, 2], range(7))]:
+    if loaders.is_member:
+        share = lambda array, axis=0: np.array_split(array, loaders.size, axis)[loaders.rank]
+        state = io.load_checkpoint("run", mesh=loaders)
+        assert state["step"] == 7 and state["x"].placements == (ms.Shard(1),)
+        assert np.array_equal(state["line"].local, share(np.arange(6)))
+        assert np.array_equal(state["x"].local, share(whole, 1))
+        for extension in extensions:
+            assert np.array_equal(io.load("x" + extension, mesh=loaders).local, share(whole))
+"""
+    succeed(tmp_path, body, 7)
+
+
 def test_a_rank_killed_while_it_writes_loses_nothing(tmp_path):
-    for extension in EXTENSIONS:
-        path = tmp_path / f"x{extension}"
+    paths = [tmp_path / f"x{extension}" for extension in EXTENSIONS]
+    for path in paths:
         formats.write(path, a=WHOLE, b=np.ones(3))
-        call = "fsync" if extension == ".zarr" else "pwrite"
-        saving = f"io.save({path.name!r}, x, {formats.name_in(path)!r})"
-        killed(tmp_path, f"if mesh.rank == 1: os.{call} = after(1, os.{call})\n{saving}")
+    saving = """
+from mpishard.io import _zarr
+io.save_checkpoint("run", {"x": old, "step": 1})
+die_in([
+    (_flat.FlatArray, "write", 1, io.save, "x.npy", x),
+    (_flat.FlatArray, "write", 1, io.save, "x.safetensors", x, "a"),
+    (_flat.FlatArray, "write", 1, io.save, "x.h5", x, "a"),
+    (_zarr._Writer, "write", 1, io.save, "x.zarr", x, "a"),
+    (_flat.FlatArray, "write", 1, io.save_checkpoint, "run", {"x": x, "step": 2}),
+])
+"""
+    killed(tmp_path, saving, 2)
+    for path in paths:
         assert_same(formats.read(path, "a"), WHOLE)
-        assert extension == ".npy" or formats.read(path, "b").tolist() == [1, 1, 1]
-    assert len(scratch_in(tmp_path)) == len(EXTENSIONS)
+        assert path.suffix == ".npy" or formats.read(path, "b").tolist() == [1, 1, 1]
+    assert len(scratch_in(tmp_path)) == len(paths) + 1
+    assert len(list(tmp_path.glob("run/arrays-*"))) == 2
     again = """
 for extension in extensions:
     name = None if extension == ".npy" else "a"
     assert np.array_equal(io.load("x" + extension, name).unshard(), whole)
     io.save("x" + extension, ms.distribute(whole), name)
+state = io.load_checkpoint("run")
+assert state["step"] == 1 and np.array_equal(state["x"].unshard(), whole)
+io.save_checkpoint("run", state)
 """
     succeed(tmp_path, again, 0)
     assert scratch_in(tmp_path) == []
-
-
-def test_a_checkpoint_survives_kills_before_and_after_its_switch(tmp_path):
-    attempt = """
-state = io.load_checkpoint("run")
-assert state["step"] == 1 and np.array_equal(state["x"].unshard(), whole)
-if mesh.rank == {}: os.{call} = after({calls}, os.{call})
-io.save_checkpoint("run", {{"x": x, "step": 2}})
-"""
-    succeed(tmp_path, 'io.save_checkpoint("run", {"x": ms.distribute(whole), "step": 1})', 0)
-    for rank, call, calls in [(1, "pwrite", 1), (0, "replace", 0), (0, "rmdir", 1)]:
-        killed(tmp_path, attempt.format(rank, call=call, calls=calls))
-        assert len(list(tmp_path.glob("run/arrays-*"))) == 2
-    finish = """
-state = io.load_checkpoint("run")
-assert state["step"] == 2 and np.array_equal(state["x"].unshard(), -whole)
-io.save_checkpoint("run", state)
-"""
-    succeed(tmp_path, finish, 0)
     assert len(os.listdir(tmp_path / "run")) == 2
 
 
-def test_an_interrupted_zarr_swap_is_undone_by_the_next_load_or_save(tmp_path):
+def test_a_kill_around_the_switch_loses_nothing(tmp_path):
     import zarr
 
     zarr.create_array(tmp_path / "root.zarr", data=WHOLE)
     formats.write(tmp_path / "group.zarr", **{"g/a": WHOLE})
-    for arguments, gone in [('"root.zarr", x', "root.zarr"), ('"group.zarr", x, "g/a"', "group.zarr/g/a")]:
-        killed(tmp_path, f"os.rename = after(1, os.rename)\nio.save({arguments})")
-        assert not (tmp_path / gone).exists()
+    saving = """
+for run in ("before", "after"):
+    io.save_checkpoint(run, {"x": old, "step": 1})
+die_in([
+    (os, "replace", 0, io.save_checkpoint, "before", {"x": x, "step": 2}),
+    (os, "rmdir", 0, io.save_checkpoint, "after", {"x": x, "step": 2}),
+    (os, "rename", 1, io.save, "root.zarr", x),
+    (os, "rename", 1, io.save, "group.zarr", x, "g/a"),
+])
+"""
+    killed(tmp_path, saving, 0)
+    assert len(list(tmp_path.glob("*/arrays-*"))) == 4
+    assert not any((tmp_path / gone).exists() for gone in ("root.zarr", "group.zarr/g/a"))
     for copy in ("named.zarr", "saved.zarr"):
         shutil.copytree(tmp_path / "group.zarr", tmp_path / copy)
     recovering = """
+for run, step, field in [("before", 1, whole), ("after", 2, -whole)]:
+    state = io.load_checkpoint(run)
+    assert state["step"] == step and np.array_equal(state["x"].unshard(), field)
+    io.save_checkpoint(run, state)
 for arguments in [("root.zarr",), ("group.zarr",), ("named.zarr", "g/a")]:
     assert np.array_equal(io.load(*arguments).unshard(), whole)
 io.save("saved.zarr", ms.distribute(2 * whole), "g/a")
 """
     succeed(tmp_path, recovering, 2)
+    assert [len(os.listdir(tmp_path / run)) for run in ("before", "after")] == [2, 2]
     assert_same(formats.read(tmp_path / "root.zarr", None), WHOLE)
     assert_same(formats.read(tmp_path / "saved.zarr", "g/a"), 2 * WHOLE)
     assert scratch_in(tmp_path / "saved.zarr") == []
