@@ -74,8 +74,8 @@ def save_checkpoint(dir: PathLike, state: Mapping[str, Any], *, progress: bool =
         if not _is_current(folder):
             remove_arrays([folder])
 
-    def start() -> list[Path]:
-        superseded = clear_for_save(directory)
+    def start(manifest: Path) -> list[Path]:
+        superseded = clear_for_save(manifest)
         folder.mkdir()
         for entry, _ in arrays:
             (folder / entry["file"]).touch()
@@ -85,7 +85,7 @@ def save_checkpoint(dir: PathLike, state: Mapping[str, Any], *, progress: bool =
 
     with progress_bar(access, progress, sum(x.nbytes for _, x in arrays)) as bar:
         with access.undoing(abandon), replacing_file(access, directory / MANIFEST) as manifest:
-            superseded = access.from_root(start)
+            superseded = access.from_root(partial(start, manifest))
             for entry, x in arrays:
                 entry["crc32"] = _write(replace(access, mesh=x._mesh), folder / entry["file"], x, bar)
             access.from_root(lambda: fill(manifest, manifest_text(folder.name, tree)))
@@ -239,7 +239,9 @@ def _read_plain(access: Access, entry: Entry, bar: Bar) -> Any:
 def _read(access: Access, entry: Entry, layout: Layout, bar: Bar) -> DistArray:
     """Read one .npy file, and check it."""
     with ExitStack() as stack:
-        source = cast(FlatArray, open_everywhere(access, stack, partial(_open_part, access.path), None))
+        # What root has found is not damaged for being out of another rank's sight.
+        open_ = _open_part if access.is_root else _npy.open_array
+        source = cast(FlatArray, open_everywhere(access, stack, partial(open_, access.path), None))
 
         def check_header() -> None:
             found = (shape_of(source), source.dtype.itemsize, size_of(source.file))

@@ -3,6 +3,8 @@
 So root makes a contiguous dataset in a copy of the file, and closes it; then all ranks write into its place.
 """
 
+import errno
+import os
 from contextlib import ExitStack
 from functools import partial
 from io import FileIO
@@ -43,13 +45,24 @@ class _Dataset(Source):
 
     def read(self, box: Box, out: HostArray) -> None:
         where = tuple(slice(*span) for span in box[: self._dataset.ndim])
-        if self._dataset.dtype.shape:
-            out[...] = self._dataset[where]
-        else:
-            self._dataset.read_direct(out, where)
+        try:
+            if self._dataset.dtype.shape:
+                out[...] = self._dataset[where]
+            else:
+                self._dataset.read_direct(out, where)
+        except OSError:
+            _check_filters(self._dataset)  # only now, as a chunk may have skipped a filter
+            raise
 
     def close(self) -> None:
         self._container.close()
+
+
+def _check_filters(dataset: Any) -> None:
+    creation = dataset.id.get_create_plist()
+    for code, *_ in map(creation.get_filter, range(creation.get_nfilters())):
+        if not h5py.h5z.filter_avail(code):
+            raise ValueError(f"{dataset.name!r} needs HDF5 filter {code}, which h5py lacks; import hdf5plugin first")
 
 
 def open_array(path: Path, name: str | None) -> Source:
@@ -69,7 +82,23 @@ def open_array(path: Path, name: str | None) -> Source:
 
 
 def save(access: Access, x: DistArray, name: str | None, bar: Bar) -> None:
+    access.agreed(partial(_check_not_being_written, access.path))
     save_file(access, x, x.dtype, partial(_frame, access.path, x, name), bar)
+
+
+def _check_not_being_written(path: Path) -> None:
+    """What goes through an open handle would land in the replaced file. HDF5's lock stops only other processes."""
+    kinds = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET
+    # No local names the handles, or the error's traceback would hold the file open.
+    if path.exists() and any(_writes_to(path, handle) for handle in h5py.h5f.get_obj_ids(types=kinds)):
+        raise OSError(errno.EBUSY, "this job has it open for writing with h5py; close it first")
+
+
+def _writes_to(path: Path, handle: Any) -> bool:
+    file = h5py.h5i.get_file_id(handle)
+    has_descriptor = file.get_access_plist().get_driver() == h5py.h5fd.SEC2
+    is_writable = file.get_intent() & h5py.h5f.ACC_RDWR
+    return bool(has_descriptor and is_writable) and os.path.samestat(os.fstat(file.get_vfd_handle()), path.stat())
 
 
 def _opened(path: Path) -> Any:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mpishard.io._flat import open_regular
-from mpishard.io._replace import new_token
+from mpishard.io._replace import check_not_overtaken, new_token
 
 MANIFEST = "manifest.json"
 
@@ -63,9 +63,12 @@ def _checked(name: str, pattern: re.Pattern[str]) -> str:
     return name
 
 
-def clear_for_save(directory: Path) -> list[Path]:
+def clear_for_save(scratch: Path) -> list[Path]:
     """Remove the arrays of saves that never completed; return the folders that are to go once this one has."""
+    directory = scratch.parent
     folders = [entry for entry in directory.iterdir() if _ARRAY_FOLDER.fullmatch(entry.name)]
+    # A later save removes this one's scratch manifest before it makes a folder, so none of these is a later save's.
+    check_not_overtaken(scratch)
     try:
         current = [directory / read_manifest(directory)[0]]
     except FileNotFoundError:

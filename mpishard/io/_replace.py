@@ -21,7 +21,6 @@ from mpishard.io._access import Access
 from mpishard.io._flat import check_regular, write_at
 
 _SCRATCH = re.compile(r"\.mpishard-[0-9a-f]{16}-[0-9a-f]{16}\.tmp")
-_OVERTAKEN = "a later save to the same place has taken over; make one save at a time"
 
 
 def new_token() -> str:
@@ -108,9 +107,13 @@ def _copy_permissions(target: Path, fresh: Path) -> None:
         os.chown(fresh, -1, old.st_gid)
 
 
-def _switch(scratch: Path, target: Path) -> None:
+def check_not_overtaken(scratch: Path) -> None:
     if not scratch.exists():
-        raise OSError(errno.EBUSY, _OVERTAKEN)
+        raise OSError(errno.EBUSY, "a later save to the same place has taken over; make one save at a time")
+
+
+def _switch(scratch: Path, target: Path) -> None:
+    check_not_overtaken(scratch)
     os.replace(scratch, target)
     _sync_parent(target)
 
@@ -165,8 +168,7 @@ def swap(fresh: Path, target: Path) -> None:
     That takes two renames. Between them the scratch folder holds both versions, by which `recover` knows it.
     """
     scratch = fresh.parent
-    if not (scratch / "old").is_dir():
-        raise OSError(errno.EBUSY, _OVERTAKEN)
+    check_not_overtaken(scratch / "old")
     for folder, _, _ in os.walk(scratch):
         sync(Path(folder))
     if target.exists():

@@ -36,7 +36,9 @@ def open_everywhere(
     def described(name: str | None) -> tuple[str | None, object]:
         if not opened:
             opened.append(stack.enter_context(closing(open_(name))))
-        return opened[0].name, (opened[0].shape, opened[0].dtype, opened[0].chunks, opened[0].fingerprint)
+        source = opened[0]
+        # A fingerprint only samples the file, and each rank's own file may look like the others'.
+        return source.name, (access.path, source.shape, source.dtype, source.chunks, source.fingerprint)
 
     name, expected = access.from_root(partial(described, name))
 

@@ -1,6 +1,8 @@
 """Zarr stores of versions 2 and 3. Every chunk is a file, so each has exactly one writer."""
 
+import itertools
 import os
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -13,6 +15,7 @@ from mpishard._array.distarray import DistArray
 from mpishard._device.interface import DType
 from mpishard._layout.boxes import Box, slices_within, whole_box
 from mpishard.io._access import Access
+from mpishard.io._flat import check_holds, open_regular, read_at
 from mpishard.io._progress import Bar
 from mpishard.io._replace import real_path, replacing_folder, swap, sync
 from mpishard.io._stored import HostArray, Sink, Source, check_fixed_size, default_name, name_to_load, unknown_name
@@ -31,6 +34,8 @@ from mpishard.io._zarr_tree import (
 
 # Else Zarr leaves out the chunks that compare equal to the fill value, and some of those differ in their bits.
 _EVERY_CHUNK = {"array.write_empty_chunks": True}
+_BLOSC_LENGTH_AT = 12  # where the header of a Blosc buffer gives the buffer's length
+_DIMENSIONS = "_ARRAY_DIMENSIONS"  # xarray's names for the axes in version 2
 
 
 def _opened(folder: Path, version: Literal[2, 3], writable: bool = False) -> Any:
@@ -43,14 +48,26 @@ def _opened(folder: Path, version: Literal[2, 3], writable: bool = False) -> Any
 class _Reader(Source):
     def __init__(self, folder: Path, name: str | None) -> None:
         node = root_of(folder)
-        if _names_pickle([node.metadata.get(key) for key in ("compressor", "filters", "codecs")]):
+        if _names_codec("pickle", [node.metadata.get(key) for key in ("compressor", "filters", "codecs")]):
             raise ValueError("its chunks are pickles, and nothing is ever unpickled; store it with another codec")
         self._array = array = _opened(folder, node.version)
         check_fixed_size(array.dtype)
         self.name, self.shape, self.dtype, self.chunks = name, array.shape, array.dtype, array.chunks
+        last_codec = node.metadata["codecs"][-1] if node.version == 3 else node.metadata.get("compressor")
+        self._folder, self._is_blosc = folder, _names_codec("blosc", last_codec) and not array.shards
+
+    def _check_lengths(self, box: Box) -> None:
+        """Zarr takes an empty shard for the fill value, and Blosc reads on past the end of a short chunk."""
+        steps = zip(box, self._array.shards or self._array.chunks, strict=True)
+        for position in itertools.product(*(range(start // step, -(-stop // step)) for (start, stop), step in steps)):
+            path = self._folder / self._array.metadata.encode_chunk_key(position)
+            with suppress(FileNotFoundError), open_regular(path) as file:
+                check_holds(file, int.from_bytes(read_at(file, _BLOSC_LENGTH_AT, 4), "little") if self._is_blosc else 1)
 
     def read(self, box: Box, out: HostArray) -> None:
         try:
+            if self._is_blosc or self._array.shards:
+                self._check_lengths(box)
             out[...] = self._array[slices_within(box, whole_box(self.shape))]
         except (RuntimeError, ValueError, EOFError) as error:
             raise ValueError(f"a chunk is truncated or damaged ({error})") from error
@@ -59,10 +76,12 @@ class _Reader(Source):
         self._array.store.close()
 
 
-def _names_pickle(codecs: object) -> bool:
+def _names_codec(name: str, codecs: object) -> bool:
     if isinstance(codecs, dict):
         codecs = list(codecs.values())
-    return any(map(_names_pickle, codecs)) if isinstance(codecs, list) else codecs in ("pickle", "numcodecs.pickle")
+    if isinstance(codecs, list):
+        return any(_names_codec(name, codec) for codec in codecs)
+    return codecs in (name, f"numcodecs.{name}")
 
 
 def open_array(path: Path, name: str | None) -> Source:
@@ -147,41 +166,50 @@ def _plan(store: Path, x: DistArray, name: str | None) -> _Plan:
     return _Plan(parts[:depth], parts[depth:], root.version)
 
 
+def _legacy_of(old: Any) -> dict[str, Any]:
+    """Someone may have chosen the chunks with care, and xarray opens no group in which an array's axes lack names."""
+    legacy = {"chunks": old.chunks, "shards": old.shards}
+    if _DIMENSIONS in old.attrs:
+        legacy["attributes"] = {_DIMENSIONS: old.attrs[_DIMENSIONS]}
+    return legacy | {"dimension_names": getattr(old.metadata, "dimension_names", None)}
+
+
 def _create(fresh: Path, target: Path, plan: _Plan, x: DistArray) -> None:
-    """Write the metadata. An array of the same shape passes on its chunks, which someone may have chosen with care."""
+    """Write the metadata."""
     if not _can_hold(x.dtype, plan.version):
         raise ValueError(f"Zarr {plan.version} cannot hold dtype {x.dtype}; convert it with astype, or use .npy")
-    chunking = {}
+    legacy = {}
     if (node := node_at(target)) is not None:
         if plan.within or not node.is_array:
             raise ValueError("another job has just made a group there; save again")
         copy_strangers(target, fresh)
         if node.metadata.get("shape") == list(x.shape) and node.version == plan.version:
-            old = _opened(target, node.version)
-            chunking = {"chunks": old.chunks, "shards": old.shards}
+            legacy = _legacy_of(_opened(target, node.version))
     for depth in range(len(plan.within)):
         zarr.create_group(LocalStore(fresh.joinpath(*plan.within[:depth])), zarr_format=plan.version)
     folder = fresh.joinpath(*plan.within)
     with quietly():
-        zarr.create_array(LocalStore(folder), shape=x.shape, dtype=x.dtype, zarr_format=plan.version, **chunking)
+        zarr.create_array(LocalStore(folder), shape=x.shape, dtype=x.dtype, zarr_format=plan.version, **legacy)
     for parent, _, names in os.walk(fresh):
         for path in (Path(parent, name) for name in names):
             if path.is_file():
                 sync(path)
 
 
-def _switch(fresh: Path, target: Path) -> None:
-    with unconsolidated(target):
+def _switch(fresh: Path, member: Path, target: Path) -> None:
+    # Through a symbolic link, an array belongs to the groups around both of its ends.
+    with unconsolidated(member.absolute()), unconsolidated(target):
         swap(fresh, target)
 
 
 def save(access: Access, x: DistArray, name: str | None, bar: Bar) -> None:
     store = access.path
     plan = access.from_root(partial(_plan, store, x, name))
-    target = real_path(store.joinpath(*plan.replaced))
+    member = store.joinpath(*plan.replaced)
+    target = real_path(member)
 
     with replacing_folder(access, target) as fresh:
         access.from_root(partial(_create, fresh, target, plan, x))
         writer = access.reach(partial(_Writer, fresh.joinpath(*plan.within), plan.version))
         write_array(access, x, writer, bar)
-        access.from_root(partial(_switch, fresh, target))
+        access.from_root(partial(_switch, fresh, member, target))

@@ -11,9 +11,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import zarr
-from zarr.storage import LocalStore
-
 from mpishard.io._flat import open_regular
 from mpishard.io._replace import is_scratch, real_path, recover, recover_within, rewrite
 from mpishard.io._stored import name_parts
@@ -62,14 +59,20 @@ def recover_along(store: Path, parts: list[str]) -> None:
         recover(real_path(store.joinpath(*parts[:depth])))
 
 
-def array_names(group: Path) -> list[str]:
-    """Found in the folders, since consolidated metadata may be out of date."""
+def _members(group: Path) -> dict[str, Node]:
+    """At any depth. Found in the folders, since consolidated metadata may be out of date."""
     recover_within(group)
-    names = []
-    for child in group.iterdir():
+    members = {}
+    for child in sorted(group.iterdir()):
         if (node := node_at(child)) is not None:
-            names += [child.name] if node.is_array else [f"{child.name}/{name}" for name in array_names(child)]
-    return names
+            members[child.name] = node
+            if not node.is_array:
+                members |= {f"{child.name}/{name}": inner for name, inner in _members(child).items()}
+    return members
+
+
+def array_names(group: Path) -> list[str]:
+    return [name for name, node in _members(group).items() if node.is_array]
 
 
 def copy_strangers(array: Path, fresh: Path) -> None:
@@ -104,12 +107,32 @@ def unconsolidated(member: Path) -> Iterator[None]:
             if node.version == 2 and (group / ".zmetadata").exists():
                 (group / ".zmetadata").unlink()
             elif node.version == 3 and node.metadata.pop("consolidated_metadata", None) is not None:
-                rewrite(group / "zarr.json", json.dumps(node.metadata, indent=2).encode())
+                _rewrite_json(group / "zarr.json", node.metadata)
             else:
                 continue
-            dropped.append((group, node.version))
+            dropped.append((group, node))
         yield
     finally:
-        for group, version in dropped:
-            with suppress(OSError), quietly():  # the store is complete without it
-                zarr.consolidate_metadata(LocalStore(group), zarr_format=version)
+        for group, node in dropped:
+            with suppress(OSError, ValueError):  # the store is complete without it
+                _consolidate(group, node)
+
+
+def _consolidate(group: Path, node: Node) -> None:
+    """`zarr.consolidate_metadata` fails on any member whose codec or dtype it lacks, and syncs nothing."""
+    members = {name: member for name, member in _members(group).items() if member.version == node.version}
+    if node.version == 2:
+        keys = [Path(name, file_name) for name in ["", *members] for file_name in (".zgroup", ".zarray", ".zattrs")]
+        copies = {str(key): json.loads((group / key).read_bytes()) for key in keys if (group / key).is_file()}
+        _rewrite_json(group / ".zmetadata", {"metadata": copies, "zarr_consolidated_format": 1})
+    else:
+        copies = {name: member.metadata | ({} if member.is_array else _inline({})) for name, member in members.items()}
+        _rewrite_json(group / "zarr.json", node.metadata | _inline(copies))
+
+
+def _inline(copies: dict[str, Any]) -> dict[str, Any]:
+    return {"consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": copies}}
+
+
+def _rewrite_json(path: Path, content: dict[str, Any]) -> None:
+    rewrite(path, json.dumps(content, indent=2).encode())

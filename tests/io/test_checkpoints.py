@@ -153,6 +153,15 @@ def test_a_save_deletes_only_the_earlier_checkpoint(folder, on_root):
     assert io.load_checkpoint(folder) == {"step": 2}
 
 
+def test_a_save_that_is_overtaken_leaves_the_later_one_its_arrays(folder, on_root):
+    from mpishard.io._manifest import clear_for_save
+
+    (later := folder / "arrays-0123456789abcdef").mkdir(exist_ok=True)
+    with pytest.raises(OSError, match="a later save to the same place has taken over"):
+        on_root(clear_for_save, folder / "scratch that the later save has removed")
+    assert later.exists()
+
+
 def test_a_foreign_manifest_is_neither_loaded_nor_replaced(folder, on_root):
     with pytest.raises(FileNotFoundError, match="no save to it has completed"):
         io.load_checkpoint(folder)

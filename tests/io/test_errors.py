@@ -13,6 +13,7 @@ import h5py
 import ml_dtypes
 import numpy as np
 import pytest
+import zarr
 
 import mpishard as ms
 from mpishard import io
@@ -110,11 +111,18 @@ def test_a_folder_that_not_all_ranks_see(extension, several, mesh, folder, on_ro
             call()
 
 
-def test_ranks_that_see_different_files_or_ask_for_them(several, mesh, folder, refused):
-    np.save(folder / f"{mesh.rank}.npy", WHOLE + mesh.rank)
+def test_ranks_that_see_different_files_or_ask_for_them(several, mesh, folder, refused, monkeypatch):
+    from mpi4py import MPI
+
+    (mine := folder / str(mesh.rank)).mkdir()
+    np.save(mine / "x.npy", WHOLE + mesh.rank)
+    np.save(mine / "same ends.npy", np.pad(WHOLE + mesh.rank, 20))
+    io.save_checkpoint(mine, {"x": ms.distribute(WHOLE, ms.DeviceMesh(comm=MPI.COMM_SELF))})
+    monkeypatch.chdir(mine)
     mesh.comm.barrier()
-    with refused(OSError, "rank 1 does not see the same files"):
-        io.load(folder / f"{mesh.rank}.npy")
+    for load, path in [(io.load, "x.npy"), (io.load, mine / "same ends.npy"), (io.load_checkpoint, ".")]:
+        with refused(OSError, "rank 1 does not see the same files"):
+            load(path)
     with refused(ValueError, "ranks 0 and 1 save different things"):
         io.save(folder / "x.h5", ms.distribute(WHOLE), f"part {mesh.rank}")
 
@@ -142,6 +150,52 @@ def test_damaged_zarr(folder, on_root, refused):
     on_root(os.truncate, path / "a/zarr.json", 5)
     with refused(ValueError, "a/zarr.json is truncated or damaged"):
         io.load(path, "a")
+
+
+@pytest.mark.parametrize(
+    ("options", "chunk", "kept"),
+    [
+        ({"zarr_format": 2, "compressors": {"id": "blosc"}}, "1.0", 40),
+        ({"compressors": zarr.codecs.BloscCodec()}, "c/1/0", 40),
+        ({"shards": (4, 10)}, "c/1/0", 0),
+    ],
+    ids=["Blosc in 2", "Blosc in 3", "shard"],
+)
+def test_short_chunks_that_zarr_itself_would_misread(options, chunk, kept, folder, on_root, refused):
+    path = folder / "x.zarr"
+    on_root(lambda: zarr.create_array(path, data=WHOLE, chunks=(4, 5), **options).shape)
+    assert_loaded(io.load(path), WHOLE)
+    on_root(os.truncate, path / chunk, kept)
+    with refused(ValueError, "a chunk is truncated or damaged"):
+        io.load(path)
+
+
+def test_an_hdf5_filter_that_is_not_installed(folder, on_root, refused):
+    def write():
+        with h5py.File(folder / "x.h5", "w") as file:
+            dataset = file.create_dataset("a", (4,), "f8", compression=32001, allow_unknown_filter=True)
+            dataset.id.write_direct_chunk((0,), bytes(20))
+
+    on_root(write)
+    with refused(ValueError, "needs HDF5 filter 32001.*hdf5plugin"):
+        io.load(folder / "x.h5")
+
+
+@pytest.mark.parametrize("holder", [0, -1])
+def test_an_hdf5_file_that_the_job_is_writing_is_not_replaced(holder, mesh, folder, refused):
+    path, x = folder / "x.h5", ms.distribute(WHOLE)
+    # The file stays open for as long as its group does.
+    group = h5py.File(path, "w").create_group("log") if mesh.rank == holder % mesh.size else None
+    mesh.comm.barrier()
+    with refused(OSError, "has it open for writing"):
+        io.save(path, x, "a")
+    for _ in range(2):
+        io.save(folder / "other.h5", x)
+    del group
+    mesh.comm.barrier()
+    with h5py.File(path):
+        io.save(path, x, "a")
+    assert_loaded(io.load(path), WHOLE)
 
 
 def npy_with(header):

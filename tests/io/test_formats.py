@@ -192,21 +192,32 @@ def test_a_root_zarr_array_keeps_its_version_and_chunks(options, folder, on_root
 @pytest.mark.parametrize("version", [2, 3])
 def test_consolidated_zarr_metadata_follows_a_save(version, folder, on_root):
     path = folder / "x.zarr"
+    axes = {"dimension_names": ("y", "x")} if version == 3 else {"attributes": {"_ARRAY_DIMENSIONS": ["y", "x"]}}
+    copies, foreign = (path / name for name in ([".zmetadata", "z/.zarray"], ["zarr.json", "z/zarr.json"])[version - 2])
 
     def write():
-        zarr.create_group(path, zarr_format=version).create_array("g/a", shape=(2,), dtype="i1")
+        group = zarr.create_group(path, zarr_format=version, attributes={"note": "kept"})
+        group.create_array("g/a", shape=WHOLE.shape, dtype="i1", **axes)
+        group.create_array("z", shape=(2,), dtype="i1")
+        zarr.create_array(folder / "far.zarr", shape=(2,), dtype="i1", zarr_format=version)
+        (path / "linked").symlink_to("../far.zarr")
         with warnings.catch_warnings(action="ignore"):
             zarr.consolidate_metadata(path)
 
     def read():
         group = zarr.open_group(path, mode="r", use_consolidated=True)
-        return group["g/a"][...], group["g/h/b"][...]
+        assert group.attrs["note"] == "kept"
+        assert axes.items() <= group["g/a"].metadata.to_dict().items()
+        return [group[name][...] for name in ("g/a", "g/h/b", "linked")]
 
     on_root(write)
-    for name in ("g/a", "g/h/b"):
-        io.save(path, ms.distribute(WHOLE), name)
+    for name in ("g/a", "g/h/b", "linked"):
+        io.save(path, x := ms.distribute(WHOLE), name)
     for found in on_root(read):
         assert_same(found, WHOLE)
+    on_root(lambda: foreign.write_text(foreign.read_text().replace("zstd", "jpeg").replace("blosc", "jpeg")))
+    io.save(path, x, "g/a")
+    assert "jpeg" in copies.read_text()
 
 
 @pytest.mark.parametrize("extension", CONTAINERS)

@@ -60,6 +60,16 @@ def test_strided_shards_are_saved_by_value(axis, mesh, folder, small_tiles):
     assert_same(np.load(folder / "x.npy"), whole)
 
 
+def test_views_are_saved_by_value(grid, folder, small_tiles):
+    whole = numbered((9, 7))
+    x = ms.distribute(whole, grid)
+    keys = [np.s_[::-1], np.s_[::-2, ::-3], np.s_[7], np.s_[None, :, 5]]
+    io.save_checkpoint(folder, {"views": [x[key].T for key in keys]})
+    for key, restored in zip(keys, io.load_checkpoint(folder, mesh=grid)["views"], strict=True):
+        assert restored.placements == x[key].T.placements
+        assert_loaded(restored, whole[key].T)
+
+
 def test_writers_that_share_zarr_chunks(folder, on_root, grid, small_tiles):
     import zarr
 
