@@ -10,6 +10,7 @@ import venv
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 ROOT = Path(__file__).resolve().parent.parent
 TIMED_OUT = 124
@@ -38,11 +39,29 @@ def add_mpi_option(parser: argparse.ArgumentParser) -> None:
 class Environment:
     python: Path
 
-    def run(self, *arguments: str, ranks: int = 0, seconds: float = 600, env: Mapping[str, str] | None = None) -> int:
+    @property
+    def _path(self) -> str:
+        return f"{self.python.parent}{os.pathsep}{os.environ.get('PATH', '')}"
+
+    @property
+    def mpiexec(self) -> Path:
+        return Path(shutil.which("mpiexec", path=self._path) or sys.exit("mpiexec not found; load or install an MPI"))
+
+    def run(
+        self,
+        *arguments: str,
+        ranks: int = 0,
+        seconds: float = 600,
+        env: Mapping[str, str] | None = None,
+        output: IO[str] | None = None,
+        launcher: str | None = None,
+    ) -> int:
         """Run Python with these arguments, under mpiexec if `ranks` is given, and return its exit status."""
-        path = f"{self.python.parent}{os.pathsep}{os.environ.get('PATH', '')}"
-        command = ["mpiexec", "-n", str(ranks)] * bool(ranks) + [str(self.python), *arguments]
-        with subprocess.Popen(command, env={**_DEFAULTS, **os.environ, "PATH": path, **(env or {})}) as job:
+        command = [launcher or str(self.mpiexec), "-n", str(ranks)] if ranks else []
+        command += [str(self.python), *arguments]
+        # The tests start hundreds of processes, which should not each compile the package.
+        variables = {**_DEFAULTS, **os.environ, "PATH": self._path, "PYTHONDONTWRITEBYTECODE": "", **(env or {})}
+        with subprocess.Popen(command, env=variables, stdout=output, stderr=output) as job:
             try:
                 return job.wait(seconds)
             except subprocess.TimeoutExpired:

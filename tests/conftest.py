@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import mpishard as ms
+from tests.support import driverless
 
 SIMULATED = Path(__file__).parent / "support/simulated"
 
@@ -15,8 +16,11 @@ def pytest_addoption(parser):
     parser.addoption(
         "--device",
         default="auto",
-        choices=["auto", "cpu", "cuda", "simulated-aware", "simulated-staged"],
+        choices=["auto", "cpu", "cuda", "simulated-aware", "simulated-staged", "driverless"],
         help="where shards live (auto: on real GPUs if every rank has one)",
+    )
+    parser.addoption(
+        "--cupy-calls", type=Path, help="a folder in which the simulated device records its calls, for the real CuPy"
     )
 
 
@@ -25,11 +29,25 @@ def pytest_configure(config):
     if kind == "simulated":
         sys.path.insert(0, str(SIMULATED))
         os.environ["MPISHARD_CUDA_AWARE"] = str(int(transport == "aware"))
+        if config.option.cupy_calls:
+            from cupy import calls
+
+            calls.start()
+    if kind == "driverless":
+        driverless.install()
     if kind != "auto":
         os.environ["MPISHARD_DEVICE"] = "cpu" if kind == "cpu" else "cuda"
 
 
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path.name == "real_cupy" and config.getoption("--device") != "driverless") or None
+
+
 def pytest_sessionfinish(session):
+    if session.config.option.cupy_calls and session.config.option.device.startswith("simulated"):
+        from cupy import calls
+
+        calls.save(session.config.option.cupy_calls)
     # pytest-mpi skips every marked test, and exits 0, when --with-mpi is forgotten.
     ran = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("passed")
     if (

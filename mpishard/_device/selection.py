@@ -43,11 +43,23 @@ def as_array(value: Any) -> Array:
         return np.asarray(value) if isinstance(value, np.ndarray) else value
     if hasattr(value, "__dlpack_device__") and not hasattr(value, "__array_function__"):
         if value.__dlpack_device__()[0] != _DLPACK_CUDA:
-            return np.from_dlpack(value)
+            return _from_host_dlpack(value)
         from mpishard._device.cuda import Cuda
 
         return Cuda.xp.from_dlpack(value)
     return np.asarray(value)
+
+
+def _from_host_dlpack(value: Any) -> Array:
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError) as error:
+        if "Unsupported dtype" not in str(error):
+            raise
+        raise TypeError(
+            f"NumPy cannot take dtype {getattr(value, 'dtype', None)} through DLPack; pass a view of it as integers "
+            "of the same size, and view the result as the dtype of ml_dtypes"
+        ) from None
 
 
 def may_overlap(first: Array, second: Array) -> bool:

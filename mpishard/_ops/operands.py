@@ -57,6 +57,10 @@ def lift_all(*values: Any) -> list[DistArray]:
 def everywhere(array: Array, mesh: DeviceMesh) -> DistArray:
     """An array that every rank has, as a replicated DistArray."""
     mesh._device.check_dtype(array.dtype)
+    if mesh._device is not HOST and isinstance(array, np.ndarray) and not array.ndim:
+        # As a kernel's argument, since an upload would wait for the GPU.
+        value, array = array[()], mesh._device.empty((), array.dtype)
+        array[...] = value
     return wrap(mesh._device.adopt(array), replicated(array.shape, mesh._shape), mesh)
 
 

@@ -61,8 +61,8 @@ def _sample_sort(x: DistArray, gives_order: bool) -> DistArray:
     mesh, split, block = x._mesh, x._layout._splits[0], x._local
     count = len(split.bounds) - 1
     # An odd stride is less likely to fall in step with the data.
-    samples = np.sort(x[:: max(1, x.size // (_SAMPLES_PER_BLOCK * max(count, 16))) | 1].unshard(device="cpu"))
-    splitters = samples[np.arange(1, count) * len(samples) // count]
+    samples = np.sort(x[:: max(1, x.size // (_SAMPLES_PER_BLOCK * max(count, 16))) | 1].unshard())
+    splitters = samples[mesh._device.xp.arange(1, count) * len(samples) // count]
     can_partition = mesh._device is HOST and x.dtype.kind in "iuf" and not np.isnan(splitters).any()
     if can_partition and not gives_order and count <= _MOST_BLOCKS_TO_PARTITION:
         counts = [
@@ -76,7 +76,7 @@ def _sample_sort(x: DistArray, gives_order: bool) -> DistArray:
     else:
         order = bridge.stable_argsort(block) if gives_order else None
         keys = np.sort(block) if order is None else block[order]
-        found = (np.searchsorted(keys, mesh._device.adopt(splitters), side) for side in ("left", "right"))
+        found = (np.searchsorted(keys, splitters, side) for side in ("left", "right"))
         cuts = _cuts(x, *map(HOST.adopt, found))
     route = Route(mesh, split.mesh_axes, np.diff(cuts).tolist(), x._layout)
     arrived = route.send(keys)

@@ -156,7 +156,23 @@ def assert_same(ours, theirs, note):
         assert ours == theirs, note
 
 
-def compare(case, seed, mesh, kind):
+def assert_same_kind(ours, theirs, note):
+    """Types, shapes and dtypes only."""
+    if isinstance(theirs, (tuple, list)):
+        assert isinstance(ours, type(theirs)), note
+        for mine, other in zip(ours, theirs, strict=True):
+            assert_same_kind(mine, other, note)
+    elif isinstance(theirs, (np.ndarray, np.generic)):
+        assert isinstance(ours, np.generic) == isinstance(theirs, np.generic), note
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), note
+        if isinstance(ours, ms.DistArray):
+            assert ours.local.device.id == 0, note
+            assert ours.local.shape == ours.metadata[ours.mesh.rank].shard_sizes, note
+    else:
+        assert type(ours) is type(theirs), note
+
+
+def compare(case, seed, mesh, kind, assert_same=assert_same):
     """True if NumPy gave an answer, False if both raised."""
     note = f"seed {seed}, {kind} layout on mesh {mesh.shape}"
     serial, spread = Source(seed), Source(seed, mesh, kind)

@@ -23,7 +23,8 @@ class Job(NamedTuple):
 
 def launch(*arguments, ranks=3, env=None, cwd=None, seconds=90):
     """Python with these arguments, under mpiexec unless `ranks` is 0. A job that hangs fails the test."""
-    mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    mpiexec = os.environ.get("TEST_MPIEXEC") or shutil.which("mpiexec", path=path)
     command = [mpiexec, "-n", str(ranks)] * bool(ranks) + [sys.executable, *map(str, arguments)]
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("MPISHARD_", "PYTEST_"))}
     environment = inherited | {"MPISHARD_DEVICE": "cpu", "PY_COLORS": "0"} | (env or {})

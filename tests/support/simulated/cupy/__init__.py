@@ -55,5 +55,10 @@ def array(obj, dtype=None):
     return asarray(obj, dtype).copy()
 
 
+def from_dlpack(producer):
+    """Of a test's stand-in for another library's GPU tensor, which keeps one of our arrays as `tensor`."""
+    return producer.tensor.view()
+
+
 def asnumpy(a):
     return a.get() if isinstance(a, ndarray) else np.asarray(a)

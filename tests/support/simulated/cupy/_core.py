@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cupy import cuda
+from cupy import calls, cuda
 from cupy.cuda import DeviceError, counters, machine
 
 API = json.loads((Path(__file__).parent / "api.json").read_text())
@@ -54,9 +54,9 @@ def run(function, args, kwargs, launches=True):
         warnings.simplefilter("ignore", RuntimeWarning)
         result = function(*in_kernel(args), **{name: in_kernel(value) for name, value in kwargs.items()})
     out = kwargs.get("out")
-    if out is None:
-        return on_device(result)
-    return out[0] if isinstance(out, tuple) and len(out) == 1 else out
+    result = on_device(result) if out is None else out[0] if isinstance(out, tuple) and len(out) == 1 else out
+    calls.note(function, args, kwargs, result)
+    return result
 
 
 def checked(name, function, parameters, is_method=False):
@@ -144,7 +144,10 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return run(np.ndarray.copy, (self, order), {})
 
     def argsort(self, axis=-1):
-        return run(np.argsort, (self, axis), {"kind": "stable"})  # CuPy's only kind
+        cuda.launch()
+        order = ndarray(self._memory.argsort(axis, "stable"))  # CuPy's only kind
+        calls.note(np.ndarray.argsort, (self, axis), {}, order)
+        return order
 
     def get(self, stream=None, order="C", out=None, blocking=True):
         counters["downloaded"] += self.nbytes
@@ -185,15 +188,18 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return (*parts, ...) if all(part is not ... for part in parts) else tuple(parts)
 
     def __getitem__(self, key):
-        key = self._key(key)
-        if any(isinstance(part, np.ndarray) for part in key):
+        wrapped = self._key(key)
+        result = ndarray(self._memory[wrapped])
+        if any(isinstance(part, np.ndarray) for part in wrapped):
             cuda.launch()
-        return ndarray(self._memory[key])
+        calls.note(np.ndarray.__getitem__, (self, key), {}, result)
+        return result
 
     def __setitem__(self, key, value):
-        key = self._key(key)
+        wrapped = self._key(key)
         cuda.launch()
-        self._memory[key] = in_kernel(value)
+        self._memory[wrapped] = in_kernel(value)
+        calls.note(np.ndarray.__setitem__, (self, key, value), {}, None)
 
     def __len__(self):
         return len(self._memory)

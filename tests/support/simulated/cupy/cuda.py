@@ -63,4 +63,8 @@ def _device_count():
     return machine.gpus
 
 
-runtime = SimpleNamespace(getDeviceCount=_device_count, getDevice=lambda: machine.current)
+runtime = SimpleNamespace(
+    getDeviceCount=_device_count,
+    getDevice=lambda: machine.current,
+    getDeviceProperties=lambda index: {"name": b"simulated GPU"},
+)

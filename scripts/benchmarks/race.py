@@ -1,0 +1,152 @@
+"""Time mpishard, hand-written mpi4py, serial NumPy, a memory copy and the installed peers on the same work.
+
+    mpiexec -n 2 python race.py [case ...]
+
+Each result is first checked against serial NumPy. Contenders then take turns, so that the machine's drift hits them
+alike. A time is the median, over the rounds, of the slowest rank's.
+"""
+
+import argparse
+import contextlib
+import importlib
+import math
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from by_hand import ByHand, Copy
+from contenders import PEERS, Mpishard, Run, Serial
+from mpi4py import MPI
+from work import CASES, Case
+
+comm = MPI.COMM_WORLD
+ROUND_SECONDS = 0.02  # short calls are repeated for this long
+MOST_SECONDS = 5  # for one contender in one case, after which it sits out
+ON_GPU = ["add_tiny", "sum_tiny", "expr", "unshard0", "unshard1", "reshard", "jacobi", "matmul", "rfftn"]
+Times = dict[str, float | str]  # seconds, or why there are none
+
+
+def clock(run: Run, calls: int, wait: Callable[[], object]) -> float:
+    wait()
+    comm.Barrier()
+    start = time.perf_counter()
+    for _ in range(calls):
+        run()
+    wait()
+    return comm.allreduce(time.perf_counter() - start, MPI.MAX) / calls
+
+
+def is_right(contender: Any, case: Case, result: Any, expected: Any) -> bool:
+    if case.kind != "unshard" and not isinstance(result, float):
+        result = contender.whole(result)
+    found = np.asarray(
+        result.get() if hasattr(result, "__cuda_array_interface__") or hasattr(result, "set") else result
+    )
+    agrees = found.shape == np.shape(expected) and (np.array_equal(found, expected) or np.allclose(found, expected))
+    return comm.allreduce(bool(agrees), MPI.LAND)
+
+
+def race(contenders: dict[str, Any], case: Case, rounds: int, wait: Callable[[], object]) -> Times:
+    arguments = [np.random.default_rng(0).random(case.shape), *[case.axis] * (case.axis is not None)]
+    serial = getattr(Serial(), case.kind)(*arguments)
+    expected = np.copy(serial())
+    runs: dict[str, Run] = {} if case.kind in Serial.only_moves_data else {"NumPy": serial if comm.rank == 0 else int}
+    results: Times = {}
+    for name, contender in contenders.items():
+        if prepare := getattr(contender, case.kind, None):
+            try:
+                run = prepare(*arguments)
+                if name != "copy" and not is_right(contender, case, run(), expected):
+                    raise ArithmeticError(f"{name} gives a wrong result for {case}")
+                runs[name] = run
+            except Exception as error:
+                if name not in PEERS:
+                    raise
+                results[name] = "wrong" if isinstance(error, ArithmeticError) else "fails"
+    del expected, serial
+    calls = {name: math.ceil(ROUND_SECONDS / clock(run, 1, wait)) for name, run in runs.items()}
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            if name not in PEERS or sum(times[name]) < MOST_SECONDS:
+                times[name].append(clock(run, calls[name], wait))
+    iterations = case.shape[0] - 1 if case.kind == "slices" else 1
+    return results | {name: float(np.median(seconds)) / iterations for name, seconds in times.items()}
+
+
+def row(name: str, times: Times, others: list[str]) -> str:
+    ours = float(times["mpishard"])
+    cells = [times.get(other, "") for other in others]
+    ratios = [cell if isinstance(cell, str) else f"{ours / cell:.{2 if ours / cell > 0.095 else 3}f}" for cell in cells]
+    duration = f"{ours * 1e6:.3g} µs" if ours < 0.9995e-3 else f"{ours * 1e3:.{3 if ours < 0.9995 else 4}g} ms"
+    return f"| {name:18} | {duration:>8} |" + "".join(
+        f" {r:>{max(len(o), 5)}} |" for r, o in zip(ratios, others, strict=True)
+    )
+
+
+def draw(results: dict[str, Times], others: list[str], title: str, path: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 1.5 + 0.22 * len(results)), layout="constrained")
+    axes = figure.subplots()
+    for other, marker in zip(others, "os|^vDP", strict=False):
+        found = {
+            name: times[other] / times["mpishard"]
+            for name, times in results.items()
+            if isinstance(times.get(other), float)
+        }
+        axes.scatter(
+            list(found.values()), [list(results).index(name) for name in found], 22, marker=marker, label=other
+        )
+    axes.axvline(1, color="black")
+    axes.set(xscale="log", xlabel="time ÷ mpishard's (right of the line: slower than mpishard)", title=title)
+    axes.set_yticks(range(len(results)), list(results))
+    axes.set_ylim(len(results), -1)
+    axes.grid(alpha=0.25)
+    figure.legend(loc="outside lower center", ncols=len(others), frameon=False, columnspacing=0.6, handletextpad=0)
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", help=f"default: all of {', '.join(CASES)}")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--quick", action="store_true", help="tiny inputs, only to see that it runs")
+    parser.add_argument("--chart", help="where to save a chart; needs matplotlib")
+    args = parser.parse_args()
+    if unknown := [name for name in args.cases if name not in CASES]:
+        parser.error(f"there is no case {unknown[0]!r}; choose from {', '.join(CASES)}")
+
+    ours = Mpishard(args.device)
+    xp = np if args.device == "cpu" else importlib.import_module("cupy")
+    wait = int if xp is np else lambda: xp.cuda.get_current_stream().synchronize()
+    contenders = {"mpishard": ours, "by hand": ByHand(xp, ours.mesh._link.transport.is_cuda_aware), "copy": Copy(xp)}
+    for name, peer in PEERS.items() if xp is np and not args.no_peers else ():
+        with contextlib.suppress(ImportError):
+            contenders[name] = peer()
+    others = ["by hand", "NumPy", *list(contenders)[2:]]
+    title = f"{comm.size} ranks, {args.device}, {MPI.get_vendor()[0]} {'.'.join(map(str, MPI.get_vendor()[1]))}"
+    out = sys.stdout if comm.rank == 0 else None
+
+    def show(line: str) -> None:
+        if out:
+            print(line, flush=True)
+
+    show(f"{title}: mpishard's time, and that divided by each other's\n")
+    show(f"| {'case':18} | mpishard |" + "".join(f" {other:>5} |" for other in others))
+    show("| --- |" + " ---: |" * (len(others) + 1))
+    results = {}
+    for name in args.cases or (CASES if xp is np else ON_GPU):
+        case = CASES[name].shrunk() if args.quick else CASES[name]
+        results[name] = race(contenders, case, 1 if args.quick else args.rounds, wait)
+        show(row(name, results[name], others))
+    if args.chart and out:
+        draw(results, others, title, args.chart)
+
+
+if __name__ == "__main__":
+    main()
