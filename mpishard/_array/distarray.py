@@ -186,7 +186,8 @@ class DistArray(NumpyMethods):
         if not is_replicated(self._layout) or self._mesh._device is not HOST:
             raise TypeError(
                 f"{self!r} is not converted to a NumPy array implicitly. Use unshard(x) for the whole array on every "
-                "rank (with device='cpu' from a GPU), gather(x) for it on one rank, or x.local for this rank's part"
+                "rank (with device='cpu' from a GPU), gather(x) for it on one rank, or x.local for this rank's part. "
+                "Join a list of DistArrays with np.stack, and index a plain array by one with np.take"
             )
         return np.array(self._local, dtype, copy=copy)
 

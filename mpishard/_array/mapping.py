@@ -8,6 +8,7 @@ import numpy as np
 from mpishard._array.distarray import DistArray, common_mesh, moved, wrap
 from mpishard._array.pieces import one_dtype
 from mpishard._comm.mesh import DeviceMesh
+from mpishard._comm.settings import overridden
 from mpishard._device.interface import Array, DType
 from mpishard._device.selection import as_array, is_array, may_overlap
 from mpishard._engine.agreement import check_replicas, check_same_everywhere
@@ -36,7 +37,8 @@ def map_shards(func: Callable[..., Any], *arrays: Any) -> Any:
     def run() -> tuple[bool, list[tuple[Shape, DType]]] | None:
         if not holds(pattern, mesh._rank):
             return None
-        returned = func(*shards)
+        with overridden({"blocks_module": mesh._device.xp}):
+            returned = func(*shards)
         for result in returned if isinstance(returned, tuple) else (returned,):
             results.append(_own_memory(result, [*shards, *results], mesh))
         return isinstance(returned, tuple), [(result.shape, result.dtype) for result in results]

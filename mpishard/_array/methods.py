@@ -4,8 +4,8 @@ import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
-from types import ModuleType
-from typing import Any
+from types import GenericAlias, ModuleType
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,6 +20,16 @@ def _forwarded(func: Any, doc: str = "Collective.") -> Callable[..., Any]:
     method.__name__ = func.__name__
     method.__doc__ = f"As `numpy.ndarray.{func.__name__}`. {doc}"
     return method
+
+
+class _Absent:
+    """An attribute of ndarray that means nothing across ranks."""
+
+    def __init__(self, remedy: str) -> None:
+        self._remedy = remedy
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise AttributeError(f"a DistArray is not one block of memory; {self._remedy}")
 
 
 _VIEW = "A view; local."
@@ -53,6 +63,12 @@ class NumpyMethods(Operators):
     astype, copy = _forwarded(np.ndarray.astype, _LOCAL), _forwarded(np.copy, _LOCAL)
     clip, round = _forwarded(np.clip, _LOCAL), _forwarded(np.round, _LOCAL)
     fill = _forwarded(np.ndarray.fill, "Local.")
+
+    base = byteswap = ctypes = data = flags = setflags = strides = _Absent("ask x.local, this rank's shard")
+    flat = _Absent("in place of flat, use ravel, take, put or np.fill_diagonal")
+    dump = dumps = tofile = _Absent("write it with mpishard.io.save")
+    resize = _Absent("make a new array with np.pad or reshape")
+    __class_getitem__: Any = classmethod(GenericAlias)
 
     def conj(self: Any) -> Any:
         """As `numpy.ndarray.conj`. Local, unless the array is Partial."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mpishard._array.detached import DETACHED
 from mpishard._array.registry import IMPLEMENTATIONS
 from mpishard._comm.settings import settings
 from mpishard._device.pool import SMALLEST_BYTES
@@ -43,7 +44,7 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
 def _in_place(ufunc: np.ufunc) -> Method:
     def operator_method(self: Any, other: Any) -> Any:
         layout, local = self._layout, self._local
-        if layout._is_plain and self._is_writeable:
+        if layout._is_plain and self._is_writeable and id(self) not in DETACHED:
             if type(other) is type(self) and other._layout is layout and other._mesh is self._mesh:
                 ufunc(local, other._local, out=local)
                 return self
@@ -75,7 +76,7 @@ def _family(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
     return _binary(ufunc), _binary(ufunc, reflected=True), _in_place(ufunc)
 
 
-_power = _binary(np.power)
+_power, _checked_power = _binary(np.power), _general(np.power)
 
 
 class Operators:
@@ -95,7 +96,7 @@ class Operators:
     __and__, __rand__, __iand__ = _family(np.bitwise_and)
     __or__, __ror__, __ior__ = _family(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _family(np.bitwise_xor)
-    __rpow__, __ipow__ = _family(np.power)[1:]
+    __rpow__ = _binary(np.power, reflected=True)
     __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
     __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
     __eq__: Method = _binary(np.equal)
@@ -109,7 +110,10 @@ class Operators:
         # As in NumPy, the commonest power does not go through pow().
         if type(exponent) is int and exponent == 2 and self.dtype.kind in "fc":
             return self * self
-        return _power(self, exponent)
+        return (_power if self.dtype.kind in "fc" else _checked_power)(self, exponent)
+
+    def __ipow__(self: Any, exponent: Any) -> Any:
+        return np.power(self, exponent, out=self)
 
     def __matmul__(self: Any, other: Any) -> Any:
         return NotImplemented if _declines(other) else IMPLEMENTATIONS[np.matmul](self, other)

@@ -61,3 +61,11 @@ def _shortened(path: str) -> str:
         return path.removeprefix(os.getcwd() + os.sep)
     except OSError:  # the working directory was deleted
         return path
+
+
+def stack_level_of_user() -> int:
+    """The `stacklevel` with which the caller's warning names the user's line."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and _package_of(frame) in _PASSED_THROUGH:
+        level, frame = level + 1, frame.f_back
+    return level

@@ -50,7 +50,7 @@ class Link:
         """
         progress = self._progress
         progress.entered += 1
-        if settings.debug or self._watchdog.is_finalized:
+        if settings.debug or settings.in_stencil or self._watchdog.is_finalized:
             try:
                 self._check_step(details)
             except BaseException:
@@ -61,6 +61,11 @@ class Link:
     def _check_step(self, details: tuple[object, ...]) -> None:
         if self._watchdog.is_finalized:
             raise RuntimeError("MPI has been finalized; call MPI.Finalize() after the last use of a mesh")
+        if settings.in_stencil:
+            raise RuntimeError(
+                "a stencil's func cannot communicate, as ranks call it unequally often; read the elements or "
+                "reductions that it needs beforehand, or pass the DistArray as an argument"
+            )
         if self.size > 1:
             compare_calls(self._private, self.world_ranks, details)
 

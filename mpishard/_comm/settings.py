@@ -19,6 +19,9 @@ class Settings:
     timeout: float = 300.0
     abort: bool = True
     device: str | None = None
+    # While a user's function runs on blocks: their array module, and whether ranks call it unequally often.
+    blocks_module: Any = None
+    in_stencil: bool = False
 
 
 settings = Settings()

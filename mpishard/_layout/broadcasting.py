@@ -1,6 +1,7 @@
 """Where an elementwise operation is computed, and from which pieces."""
 
 import itertools
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from mpishard._layout.boxes import Shape, Slices
 from mpishard._layout.layout import Layout, Split, largest_block, local_shape, make_layout, splitting_axes, with_splits
 from mpishard._layout.plans import Plan, is_local, plan_exchange
-from mpishard._layout.views import used_axes
+from mpishard._layout.views import spread_from_owners, used_axes
 
 
 class Cell(NamedTuple):
@@ -58,11 +59,17 @@ def best_layout(layouts: tuple[Layout, ...], shape: Shape) -> Layout:
     )
     # A column split over one mesh axis and a row split over another give a result split over both.
     splits = list(best._splits)
+    # An outer product of rows must not land on the rank that owned one.
+    is_grown = math.prod(shape) > max(math.prod(layout._shape) for layout in layouts)
+    kept_by_owners = () if is_grown else dict(best._owned)
     for candidate in candidates:
         for axis, split in enumerate(candidate._splits):
-            if not splits[axis].mesh_axes and not {*split.mesh_axes} & {*used_axes(splits), *dict(best._owned)}:
+            if not splits[axis].mesh_axes and not {*split.mesh_axes} & {*used_axes(splits), *kept_by_owners}:
                 splits[axis] = split
-    return with_splits(best, splits)
+    if not is_grown:
+        return with_splits(best, splits)
+    owned = [pair for pair in best._owned if pair[0] not in used_axes(splits)]
+    return spread_from_owners(make_layout(best._mesh_shape, splits, best._partial, owned))
 
 
 @lru_cache(maxsize=1024)

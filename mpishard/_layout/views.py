@@ -167,3 +167,13 @@ def split_from_lengths(split: Split, mesh_shape: Shape, lengths: Sequence[int | 
 
 def used_axes(splits: Iterable[Split]) -> set[int]:
     return {axis for split in splits for axis in split.mesh_axes}
+
+
+def spread_from_owners(layout: Layout) -> Layout:
+    """`layout` with its longest axis split over the mesh axes along which one index owned the array."""
+    if not layout._owned:
+        return layout
+    axis = layout._shape.index(max(layout._shape))
+    mesh_axes = tuple(sorted([*layout._splits[axis].mesh_axes, *dict(layout._owned)]))
+    unowned = make_layout(layout._mesh_shape, layout._splits, layout._partial)
+    return with_axis(unowned, axis, Split.even(mesh_axes, layout._shape[axis], layout._mesh_shape))

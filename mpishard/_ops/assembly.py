@@ -28,6 +28,7 @@ from mpishard._ops.operands import (
     on_host,
     origin,
     positions,
+    spread,
     summed,
     with_whole,
 )
@@ -124,7 +125,7 @@ def pairs_for_axes(values: Any, ndim: int) -> list[Any]:
 
 @implements(np.pad)
 def pad(array: DistArray, pad_width: Any, mode: Any = "constant", **options: Any) -> DistArray:
-    x = summed(array)
+    x, pad_width = summed(array), on_host(pad_width)
     if isinstance(pad_width, dict):
         by_axis = {normalize_axis_index(axis, x.ndim): width for axis, width in pad_width.items()}
         pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(x.ndim)]
@@ -166,7 +167,7 @@ def _pad_axis_by_axis(x: DistArray, widths: Sequence[tuple[int, int]], mode: str
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> DistArray:
     counts = [operator.index(count) for count in np.atleast_1d(on_host(reps))]
-    x = lift(A, mesh_of(A, reps))[(*[None] * (len(counts) - np.ndim(A)), ...)]
+    x = spread(lift(A, mesh_of(A, reps)))[(*[None] * (len(counts) - np.ndim(A)), ...)]
     counts = [1] * (x.ndim - len(counts)) + counts
     if min(counts, default=0) < 0:
         raise ValueError("negative dimensions are not allowed")
@@ -182,6 +183,8 @@ def tile(A: Any, reps: Any) -> DistArray:
 @implements(np.repeat)
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     x, counts = lift_all(a, repeats)
+    if hasattr(repeats, "dtype") and counts.ndim:
+        np.repeat(np.zeros(1), np.ones(1, counts.dtype))  # for NumPy's own checks
     x = reshaped(x, (x.size,)) if axis is None or not x.ndim else x
     axis = normalize_axis_index(axis or 0, x.ndim)
     if counts.ndim > 1 or counts.size not in (1, x.shape[axis]):
@@ -199,7 +202,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
 
 
 def _triangle(is_lower: bool, m: DistArray, k: int = 0) -> DistArray:
-    x = summed(m) if m.ndim != 1 else dnp.broadcast_to(summed(m), m.shape * 2)
+    x = summed(m) if m.ndim != 1 else dnp.broadcast_to(spread(summed(m))[:, None], m.shape * 2).T
     if not x.ndim:
         raise TypeError("a triangle needs an array with at least one axis")
     row, column = origin(x)[-2:]
@@ -217,7 +220,7 @@ def diag(v: DistArray, k: int = 0) -> Any:
     if v.ndim != 1:
         raise ValueError("Input must be 1- or 2-d.")
     length, mesh = len(v) + abs(k), v._mesh
-    values = dnp.pad(v, (max(-k, 0), max(k, 0)))
+    values = dnp.pad(spread(summed(v)), (max(-k, 0), max(k, 0)))
     layout = with_splits(values._layout, (values._layout._splits[0], Split.whole(length)))
     on_diagonal = positions(layout, 0, mesh) + k == positions(layout, 1, mesh)
     return wrap(mesh._device.xp.where(on_diagonal, values._local[:, None], np.zeros((), v.dtype)[()]), layout, mesh)

@@ -33,6 +33,8 @@ def cov(
         raise RuntimeError("incompatible numbers of samples and weights")
     if any(np.any(weights < 0) for weights in given):
         raise ValueError("weights cannot be negative")
+    if fweights is not None and np.any(given[0] % 1):
+        raise TypeError("fweights must be integer")
     weights = reduce(np.multiply, given) if given else None
     ddof = int(not bias) if ddof is None else ddof
     centred = data - np.average(data, 1, weights, keepdims=True)

@@ -17,7 +17,7 @@ from mpishard._device.selection import is_array, may_overlap
 from mpishard._engine.exchange import fetch_slivers
 from mpishard._layout.broadcasting import align
 from mpishard._layout.layout import local_shape, replicated
-from mpishard._ops.operands import block_in, check_writeable, dnp, everywhere, finished, mesh_of, plain, summed
+from mpishard._ops.operands import block_in, check_writeable, dnp, everywhere, finished, lift, mesh_of, plain, summed
 
 _SCALARS = (int, float, complex, np.generic, str, bytes, type(None))
 _LARGE_BYTES = 1 << 20
@@ -32,6 +32,8 @@ class _Operands:
         arguments = list(values)
         slots, layouts = [], []
         for slot, value in enumerate(values):
+            if isinstance(value, (list, tuple)):
+                value = lift(value, mesh)
             if isinstance(value, DistArray):
                 value = summed(value)
                 arguments[slot], layout = value._local, value._layout

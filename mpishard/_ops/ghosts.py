@@ -45,6 +45,12 @@ class Halo:
         """This rank's shard with its ghost cells: always the same C-ordered NumPy or CuPy array."""
         return self._padded
 
+    @padded.setter
+    def padded(self, value: Array) -> None:
+        # `halo.padded += 1` assigns the same array back.
+        if value is not self._padded:
+            raise AttributeError("the padded shard cannot be replaced; write into it with halo.padded[...] = values")
+
     @property
     def array(self) -> DistArray:
         """The interiors of all ranks' `padded`, as a view."""
@@ -52,7 +58,6 @@ class Halo:
 
     @array.setter
     def array(self, value: DistArray) -> None:
-        # `halo.array += 1` assigns the same array back.
         if value is not self._array:
             raise AttributeError("the interior cannot be replaced; write into it with halo.array[...] = values")
 

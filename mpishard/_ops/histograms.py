@@ -14,7 +14,7 @@ from mpishard._layout.broadcasting import best_layout
 from mpishard._layout.layout import splitting_axes
 from mpishard._layout.teams import Team
 from mpishard._ops.elementwise import elementwise
-from mpishard._ops.operands import aligned, everywhere, finished, lift_all, mesh_of, on_host
+from mpishard._ops.operands import aligned, everywhere, finished, lift, lift_all, mesh_of, on_host
 
 
 def _samples(a: Any, weights: Any, *others: Any) -> tuple[DistArray, Array | None]:
@@ -93,7 +93,6 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
 
 @implements(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
-    if not isinstance(x, DistArray) or isinstance(xp, DistArray) or isinstance(fp, DistArray):
-        raise NoDistributedForm("for a distributed table")
+    x = lift(x, mesh_of(x, xp, fp))
     points, values = (x._mesh._device.adopt(np.asarray(on_host(column))) for column in (xp, fp))
     return finished(elementwise(lambda block: np.interp(block, points, values, left, right, period), x))

@@ -11,6 +11,7 @@ from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import implements
 from mpishard._device import bridge
 from mpishard._device.interface import Array
+from mpishard._device.selection import is_array
 from mpishard._layout.boxes import Shape
 from mpishard._layout.broadcasting import best_layout, narrowed
 from mpishard._layout.layout import Layout, Split, holds, local_shape, with_splits
@@ -18,7 +19,19 @@ from mpishard._layout.views import split_from_lengths, used_axes, with_axis
 from mpishard._ops.elementwise import update
 from mpishard._ops.keys import Key, parse, simple_key
 from mpishard._ops.lookup import rows_at, sharing_axes, write_rows
-from mpishard._ops.operands import aligned, assign, check_writeable, dnp, empty, finished, lift, mesh_of, origin, summed
+from mpishard._ops.operands import (
+    aligned,
+    assign,
+    check_writeable,
+    dnp,
+    empty,
+    finished,
+    lift,
+    mesh_of,
+    origin,
+    stacked,
+    summed,
+)
 from mpishard._ops.reshaping import reshaped
 from mpishard._ops.views import basic_view, field_view, moveaxis
 
@@ -39,6 +52,10 @@ def getitem(x: DistArray, key: Any) -> Any:
     parsed = parse(key, x._layout._shape)
     view = basic_view(x, parsed.basic)
     if not parsed.arrays:
+        if view._layout._shape and any(
+            is_array(entry) or isinstance(entry, DistArray) for entry in (key if type(key) is tuple else (key,))
+        ):
+            return view.copy()  # a 0-d array selects as an integer does, but gives a copy
         return view if view._layout._shape or parsed.has_ellipsis else finished(summed(view))
     front, arrays = _to_front(summed(view), parsed)
     selected = _masked(front, arrays[0]) if _is_one_mask(arrays) else _taken(front, _checked(front, arrays))
@@ -56,6 +73,7 @@ def setitem(x: DistArray, key: Any, value: Any) -> None:
         parsed = parse(key, x._layout._shape)
         basic = parsed.basic
         if parsed.arrays:
+            value = stacked(value)
             value = lift(value if hasattr(value, "dtype") else np.asarray(value, x.dtype), mesh_of(x, value))
             write_selected(x, parsed, [value.astype(x.dtype, copy=False)], bridge.put)
             return

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from mpishard._array import detached
 from mpishard._array.distarray import DistArray, common_mesh, wrap
 from mpishard._array.registry import NoDistributedForm
 from mpishard._comm.mesh import DeviceMesh
+from mpishard._comm.settings import settings
 from mpishard._device import bridge
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
@@ -18,12 +20,13 @@ from mpishard._engine.exchange import exchange
 from mpishard._engine.relayout import allocate, summed_along
 from mpishard._layout.boxes import Shape, box_shape
 from mpishard._layout.broadcasting import narrowed
-from mpishard._layout.layout import Layout, Split, box_of, holds, local_shape, replicated, with_splits
+from mpishard._layout.layout import Layout, Split, box_of, holds, is_replicated, local_shape, replicated, with_splits
 from mpishard._layout.plans import is_local, plan_exchange
-from mpishard._layout.views import with_whole_axes
+from mpishard._layout.views import spread_from_owners, with_whole_axes
 
 NO_VALUE: Any = np._NoValue  # NumPy's own default, which callers pass on
 dnp: Any = np  # for calls that NumPy hands back to us, where its type stubs promise an ndarray
+_SMALL_ARGUMENT_BYTES = 64 << 10  # gathered whatever the limit, as they are no more than options
 
 
 def mesh_of(*values: Any) -> DeviceMesh:
@@ -44,8 +47,22 @@ def plain(value: Any, mesh: DeviceMesh, dtype: Any = None) -> Array:
     return array
 
 
+def holds_distributed(value: Any) -> bool:
+    """Whether `value` is a DistArray, or nested lists with one among their items."""
+    return isinstance(value, DistArray) or (isinstance(value, (list, tuple)) and any(map(holds_distributed, value)))
+
+
+def stacked(value: Any) -> Any:
+    """Lists that hold DistArrays as one DistArray, and anything else as it is."""
+    return np.stack([*map(stacked, value)]) if isinstance(value, (list, tuple)) and holds_distributed(value) else value
+
+
 def lift(value: Any, mesh: DeviceMesh) -> DistArray:
     """Any operand as a DistArray without a pending sum; a plain one counts as replicated."""
+    if isinstance(value, (list, tuple)):
+        value = stacked(value)
+        if isinstance(value, DistArray) and value._mesh != mesh:
+            raise ValueError(f"cannot mix arrays on {mesh} and on {value._mesh}; move one with redistribute(mesh=)")
     return summed(value) if isinstance(value, DistArray) else everywhere(plain(value, mesh), mesh)
 
 
@@ -67,6 +84,12 @@ def everywhere(array: Array, mesh: DeviceMesh) -> DistArray:
 def on_host(value: Any) -> Any:
     """A small argument, such as a count or a list of edges, as every rank's own host value."""
     if isinstance(value, DistArray):
+        if value.nbytes > max(settings.gather_limit, _SMALL_ARGUMENT_BYTES) and not is_replicated(value._layout):
+            raise NotImplementedError(
+                f"every rank needs the whole of the argument {value!r}, which takes {value.nbytes:,} bytes, above "
+                f"gather_limit={settings.gather_limit:,.0f}. Raise the limit with ms.options(gather_limit=) or "
+                "MPISHARD_GATHER_LIMIT, or pass unshard(x)"
+            )
         return value.unshard(device="cpu")[()]
     return HOST.adopt(value) if is_array(value) else value
 
@@ -89,6 +112,11 @@ def block_in(local: Array, source: Layout, target: Layout, mesh: DeviceMesh) -> 
 def aligned(x: DistArray, layout: Layout) -> DistArray:
     """`x` in `layout`, for reading."""
     return x if x._layout is layout else wrap(block_in(x._local, x._layout, layout, x._mesh), layout, x._mesh)
+
+
+def spread(x: DistArray) -> DistArray:
+    """`x`, for reading, split over the mesh axes along which one index owned it: for results that are far larger."""
+    return aligned(x, spread_from_owners(x._layout))
 
 
 def with_whole(x: DistArray, axes: Iterable[int]) -> DistArray:
@@ -129,6 +157,8 @@ def view_of(x: DistArray, layout: Layout, make: Callable[[Array], Array]) -> Dis
     mesh = x._mesh
     view = object.__new__(type(x))
     view._layout, view._mesh = layout, mesh
+    if detached.DETACHED:
+        detached.pass_on(x, view)
     if not layout._owned or holds(layout, mesh._rank):
         view._local = make(x._local)
     else:
@@ -159,12 +189,16 @@ def check_writeable(x: DistArray) -> None:
         )
     if not x._is_writeable:
         raise ValueError("assignment destination is read-only; write into a copy()")
+    if detached.DETACHED:
+        detached.warn_before_writing(x)
 
 
 def assign(target: DistArray, value: Any) -> None:
     """`target[...] = value`. The two may overlap."""
     check_writeable(target)
     mesh, layout, local = target._mesh, target._layout, target._local
+    if isinstance(value, (list, tuple)):
+        value = stacked(value)
     if isinstance(value, DistArray):
         common_mesh((target, value))
         value = summed(value)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mpishard._array.distarray import DistArray
 from mpishard._array.registry import NoDistributedForm, implements
-from mpishard._ops.operands import axes_of, dnp, finished, lift, mesh_of, on_host
+from mpishard._ops.operands import NO_VALUE, axes_of, dnp, finished, lift, mesh_of, on_host
 from mpishard._ops.reshaping import reshaped
 
 
@@ -65,7 +65,8 @@ def _picked(
         high = np.take_along_axis(lines, np.ceil(position).astype(np.intp), -1).astype(dtype, copy=False)
         with np.errstate(invalid="ignore", over="ignore"):
             low = blend(low, high, position % 1).astype(dtype, copy=False)
-    kept = tuple(1 if index in axes else n for index, n in enumerate(x.shape)) if keepdims is True else rest
+    keepdims = keepdims is not NO_VALUE and bool(keepdims)
+    kept = tuple(1 if index in axes else n for index, n in enumerate(x.shape)) if keepdims else rest
     return reshaped(dnp.moveaxis(low, -1, 0), (*np.shape(fractions), *kept))
 
 

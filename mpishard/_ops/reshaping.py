@@ -1,10 +1,12 @@
 """Reshape: a view where blocks stay whole, else an exchange of ranges of the flat index."""
 
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 
+from mpishard._array import detached
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import implements
 from mpishard._engine.exchange import exchange
@@ -21,7 +23,7 @@ def reshape(
 ) -> DistArray:
     # NumPy resolves the -1 and raises its own errors, on an array without memory.
     shape = np.broadcast_to(False, a.shape).reshape(newshape if shape is None else shape, order=order).shape
-    if order == "F":
+    if _is_fortran(a, order):
         return reshape(a.T, shape[::-1], copy=copy).T  # type: ignore[no-any-return]
     layout = reshaped_in_place(a._layout, shape) if a.size else None
     if layout is not None and not copy and _can_view(a, shape):
@@ -29,9 +31,27 @@ def reshape(
     if copy is False and a.size:
         cause = "its elements would change ranks" if layout is None else "of the shards' strides"
         raise ValueError(f"cannot reshape {a!r} to {shape} without a copy, because {cause}; drop copy=False")
-    if layout is None:
-        return _moved(summed(a), shape)
-    return _in_place(a.__copy__(), layout)
+    if layout is not None:
+        return _in_place(a.__copy__(), layout)
+    result = _moved(summed(a), shape)
+    if not copy and a._local.size and _is_in_c_order(a):
+        detached.mark(result, a._local)
+    return result
+
+
+def _is_in_c_order(x: DistArray) -> bool:
+    strides = [abs(stride) for stride, length in zip(x._local.strides, x._local.shape, strict=True) if length > 1]
+    return not x._local.size or all(outer >= inner for outer, inner in itertools.pairwise(strides))
+
+
+def _is_fortran(x: DistArray, order: Any) -> bool:
+    np.empty(0).ravel(order)  # for NumPy's own checks
+    order = (order or "C").upper()
+    if order in ("A", "K") and not x._mesh._link.holds_everywhere(_is_in_c_order(x), x._layout):
+        raise ValueError(
+            f"order={order!r} follows memory, in which a transposed DistArray has no order; use 'C' or 'F'"
+        )
+    return bool(order == "F")
 
 
 def reshaped(x: DistArray, shape: Shape) -> DistArray:
@@ -96,9 +116,9 @@ def copy_flat(x: DistArray, target: DistArray) -> None:
 
 @implements(np.ravel)
 def ravel(a: DistArray, order: Any = "C") -> DistArray:
-    return reshape(a, -1, "F" if order == "F" else "C")
+    return reshape(a, -1, "F" if _is_fortran(a, order) else "C")
 
 
 @implements(np.ndarray.flatten)
 def flatten(a: DistArray, order: Any = "C") -> DistArray:
-    return reshape(a, -1, "F" if order == "F" else "C", copy=True)
+    return reshape(a, -1, "F" if _is_fortran(a, order) else "C", copy=True)

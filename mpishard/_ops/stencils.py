@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpishard._array.distarray import DistArray
+from mpishard._comm.settings import overridden
 from mpishard._device.host import HOST, keep_temporaries_mapped, reading_rows_in_place
 from mpishard._device.interface import Array
 from mpishard._device.selection import is_array, may_overlap
@@ -16,7 +17,7 @@ from mpishard._layout.halos import Border, Strip, plan_halo, strips
 from mpishard._layout.layout import Layout, box_of, placements_of
 from mpishard._layout.views import indexed
 from mpishard._ops.borders import borders_for, constants_for
-from mpishard._ops.operands import aligned, assign, check_writeable, empty, lift, mesh_of
+from mpishard._ops.operands import aligned, assign, check_writeable, empty, lift, mesh_of, on_host
 
 _STRIP_BYTES = 384 << 10  # a few temporaries of this size stay in a core's cache
 
@@ -44,15 +45,14 @@ def stencil(
         out: a DistArray to fill and return, or a tuple of them. It may overlap the inputs.
     """
     outs = () if out is None else out if isinstance(out, tuple) else (out,)
-    if not any(isinstance(array, DistArray) for array in arrays) or not all(isinstance(o, DistArray) for o in outs):
-        raise TypeError("stencil needs a DistArray among its inputs, and only DistArrays as out")
+    if not any(isinstance(x, DistArray) and x.ndim for x in arrays) or not all(isinstance(o, DistArray) for o in outs):
+        raise TypeError("stencil needs a DistArray with axes among its inputs, and only DistArrays as out")
     mesh = mesh_of(*arrays, *outs)
-    fields = {
-        slot: lift(array, mesh) for slot, array in enumerate(arrays) if isinstance(array, DistArray) or np.ndim(array)
-    }
+    arrays = tuple(array if np.ndim(array) else on_host(array) for array in arrays)
+    fields = {slot: lift(array, mesh) for slot, array in enumerate(arrays) if np.ndim(array)}
     shapes = [x.shape for x in fields.values()]
     if len(set(shapes)) > 1:
-        raise ValueError(f"a stencil's arrays must have one shape, not {shapes}; broadcast them, or close over one")
+        raise ValueError(f"a stencil's arrays must have one shape, not {shapes}; use np.broadcast_to")
     borders = borders_for(halo, mode, shapes[0])
     source = best_layout(tuple(x._layout for x in fields.values()), shapes[0])
     target = _result_layout(source, borders, outs, mesh._rank)
@@ -68,10 +68,11 @@ def stencil(
         most_bytes = _STRIP_BYTES if mesh._device is HOST else mesh._device.packing_bytes
         most = most_bytes // max(x.itemsize for x in fields.values())
         call = _Call(func, arrays, fields, target, outs)
-        for strip in strips(box_of(target, mesh._rank), box_of(source, mesh._rank), reach, most):
-            call.fill(strip, around)
-        if not call.results:
-            call.try_out(tuple(1 + high - low for low, high in reach))
+        with overridden({"blocks_module": mesh._device.xp, "in_stencil": True}):
+            for strip in strips(box_of(target, mesh._rank), box_of(source, mesh._rank), reach, most):
+                call.fill(strip, around)
+            if not call.results:
+                call.try_out(tuple(1 + high - low for low, high in reach))
         return call.results, call.is_tuple
 
     keep_temporaries_mapped()
@@ -118,12 +119,16 @@ class _Call:
         self.is_tuple = isinstance(returned, tuple)
         parts: tuple[Array, ...] = returned if self.is_tuple else (returned,)
         for part in parts:
-            if (type(part) is not np.ndarray and not is_array(part)) or part.shape != needed:
-                found = f"shape {part.shape}" if is_array(part) else f"a {type(part).__name__}"
+            if type(part) is not np.ndarray and not is_array(part):
+                raise ValueError(
+                    f"func must return a plain array or a tuple of them, not a {type(part).__name__}; "
+                    "pass each DistArray that it uses as an argument"
+                )
+            if part.shape != needed:
                 raise ValueError(
                     f"for windows of shape {self._arguments[min(self._fields)].shape}, func must return an array of "
-                    f"shape {needed}, smaller by the halo on both sides of each axis, but returned {found}; make "
-                    "halo= match the slices that func takes"
+                    f"shape {needed}, smaller by the halo on both sides of each axis, but returned shape "
+                    f"{part.shape}; make halo= match the slices that func takes"
                 )
         if len(parts) != len(self.results or self._outs or parts) or not parts:
             raise ValueError(

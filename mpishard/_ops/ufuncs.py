@@ -19,6 +19,9 @@ from mpishard._ops.operands import assign, empty, everywhere, finished, lift, li
 @implements(np.ufunc)
 def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     if method == "__call__" and ufunc.signature is None:
+        if ufunc is np.power and isinstance(inputs[1], (int, np.integer)) and inputs[1] < 0:
+            # Empty shards and CuPy would not object to a negative power of integers.
+            np.power(np.ones(1, getattr(inputs[0], "dtype", float)), inputs[1], dtype=options.get("dtype"))
         return call_ufunc(ufunc, inputs, **options)
     if len(options.get("out", ())) == 1:
         (options["out"],) = options["out"]
@@ -93,6 +96,8 @@ def where(condition: Any, /, *choices: Any) -> Any:
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("list of cases must be same length as list of conditions, and not empty")
+    if any(np.result_type(getattr(condition, "dtype", bool)) != np.bool_ for condition in condlist):
+        raise TypeError("invalid entry in condlist: should be boolean ndarray")
     for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
         default = np.where(condition, choice, default)
     return default

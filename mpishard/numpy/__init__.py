@@ -4,7 +4,7 @@ Creation functions build only each rank's own part, and also take `mesh=` and `p
 NumPy's own, which hands DistArrays to their distributed forms.
 """
 
-from typing import Any
+import typing as _typing
 
 import numpy as _numpy
 
@@ -65,7 +65,7 @@ __all__ = [
 __all__ += [name for name in _numpy.__all__ if name not in __all__ and name in vars(_numpy)]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> _typing.Any:
     return getattr(_numpy, name)
 
 

@@ -4,7 +4,8 @@ import math
 import operator
 import os
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from mpishard import io
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.whole import distribute
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
+from mpishard._comm.settings import settings
 from mpishard._device.interface import Array
 from mpishard._device.selection import as_array, is_array
 from mpishard._engine.relayout import zeroed_but_first
@@ -19,7 +21,21 @@ from mpishard._layout.layout import holds
 from mpishard._layout.requests import Placements, layout_for
 from mpishard._ops import operands
 from mpishard._ops.creation import as_shape
-from mpishard._ops.operands import assign, on_host, positions
+from mpishard._ops.operands import assign, holds_distributed, on_host, positions, stacked
+
+Maker = TypeVar("Maker", bound=Callable[..., Any])
+
+
+def plain_on_blocks(make: Maker) -> Maker:
+    """Within the `func` of `stencil` or `map_shards`, whose arrays are one rank's own, new arrays are plain too."""
+
+    @wraps(make)
+    def maker(*args: Any, **options: Any) -> Any:
+        if settings.blocks_module is None or "mesh" in options or holds_distributed(args):
+            return make(*args, **options)
+        return getattr(settings.blocks_module, make.__name__)(*args, **options)
+
+    return cast(Maker, maker)
 
 
 def mesh_for(mesh: DeviceMesh | None, device: str | None = None) -> DeviceMesh:
@@ -31,6 +47,8 @@ def built(
     shape: Any, dtype: Any, mesh: DeviceMesh, placements: Placements, fill: Callable[[DistArray], object]
 ) -> DistArray:
     """A new array that `fill` writes. Along a Partial axis it writes the first contribution, and the rest are zero."""
+    if settings.in_stencil:
+        raise RuntimeError("a stencil's func cannot make a DistArray; make it beforehand, and pass it as an argument")
     result = operands.empty(layout_for(as_shape(shape), mesh._shape, placements), np.empty(0, dtype).dtype, mesh)
     if not result._layout._partial:
         fill(result)
@@ -53,6 +71,7 @@ def from_positions(
     return built(shape, dtype, mesh, placements, fill)
 
 
+@plain_on_blocks
 def empty(
     shape: Any,
     dtype: Any = None,
@@ -67,6 +86,7 @@ def empty(
     return built(shape, dtype, mesh_for(mesh, device), placements, lambda x: None)
 
 
+@plain_on_blocks
 def full(
     shape: Any,
     fill_value: Any,
@@ -84,11 +104,13 @@ def full(
     return built(shape, dtype, mesh_for(mesh, device), placements, lambda x: assign(x, fill_value))
 
 
+@plain_on_blocks
 def zeros(shape: Any, dtype: Any = None, order: str = "C", **where: Any) -> DistArray:
     """As `numpy.zeros`, with `mesh=` and `placements=`. Local, once the mesh exists."""
     return full(shape, np.zeros((), dtype), **where)
 
 
+@plain_on_blocks
 def ones(shape: Any, dtype: Any = None, order: str = "C", **where: Any) -> DistArray:
     """As `numpy.ones`, with `mesh=` and `placements=`. Local, once the mesh exists."""
     return full(shape, np.ones((), dtype), **where)
@@ -110,21 +132,14 @@ def _like(numpy_form: Any, make: Callable[..., DistArray], values: int) -> Calla
 
     like.__name__ = like.__qualname__ = numpy_form.__name__
     like.__doc__ = f"As `numpy.{like.__name__}`, with `mesh=` and `placements=`; by default laid out like `a`. Local."
-    return like
+    return plain_on_blocks(like)
 
 
 empty_like, zeros_like = _like(np.empty_like, empty, 0), _like(np.zeros_like, zeros, 0)
 ones_like, full_like = _like(np.ones_like, ones, 0), _like(np.full_like, full, 1)
 
 
-def _holds_distributed(value: Any) -> bool:
-    return isinstance(value, DistArray) or (isinstance(value, (list, tuple)) and any(map(_holds_distributed, value)))
-
-
-def _stacked(value: Any) -> Any:
-    return np.stack([_stacked(item) for item in value]) if isinstance(value, (list, tuple)) else value
-
-
+@plain_on_blocks
 def array(
     object: Any,
     dtype: Any = None,
@@ -139,13 +154,13 @@ def array(
     placements: Placements = None,
 ) -> DistArray:
     """As `numpy.array`. Plain data must be the same on every rank, and each copies its part. Collective."""
-    if not _holds_distributed(object):
+    if not holds_distributed(object):
         if copy is False:
             raise ValueError("plain data cannot be distributed without a copy; see mpishard.from_local")
         whole = as_array(object) if dtype is None or is_array(object) else np.asarray(object, dtype)
         whole = whole.astype(whole.dtype if dtype is None else dtype, copy=False)
         return distribute(whole[(*[None] * (ndmin - whole.ndim), ...)], mesh_for(mesh, device), placements, root=None)
-    given = x = _stacked(object)
+    given = x = stacked(object)
     if dtype is not None and x.dtype != dtype:
         x = x.astype(dtype)
     target = mesh_for(mesh or x.mesh, device)
@@ -157,6 +172,7 @@ def array(
     return x if x.ndim >= ndmin else x[(*[None] * (ndmin - x.ndim), ...)]  # type: ignore[no-any-return]
 
 
+@plain_on_blocks
 def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None, **where: Any) -> DistArray:
     """As `numpy.asarray`, with `mesh=` and `placements=`. Plain data is copied. Collective."""
     return array(a, dtype, copy=copy, **where)
@@ -165,16 +181,19 @@ def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None =
 asanyarray = asarray
 
 
+@plain_on_blocks
 def ascontiguousarray(a: Any, dtype: Any = None, **where: Any) -> DistArray:
     """A copy whose shards are C-ordered. Collective."""
     return array(a, dtype, ndmin=1, **where)
 
 
+@plain_on_blocks
 def from_dlpack(x: Any, /, *, copy: bool | None = None, **where: Any) -> DistArray:
     """As `numpy.from_dlpack`, for an array that every rank has. It is copied. Collective."""
     return array(x, copy=copy, **where)
 
 
+@plain_on_blocks
 def arange(
     start: Any = None,
     stop: Any = None,
@@ -212,6 +231,7 @@ def arange(
     return from_positions(length, dtype, mesh_for(mesh, device), placements, values)
 
 
+@plain_on_blocks
 def linspace(
     start: Any,
     stop: Any,
@@ -246,6 +266,7 @@ def linspace(
     return (result, step) if retstep else result
 
 
+@plain_on_blocks
 def logspace(
     start: Any,
     stop: Any,
@@ -263,6 +284,7 @@ def logspace(
     return powers if dtype is None else powers.astype(dtype, copy=False)
 
 
+@plain_on_blocks
 def eye(
     N: int,
     M: int | None = None,
@@ -280,6 +302,7 @@ def eye(
     return from_positions(shape, dtype, mesh_for(mesh, device), placements, lambda row, column: row + k == column)
 
 
+@plain_on_blocks
 def identity(n: int, dtype: Any = None, **where: Any) -> DistArray:
     """As `numpy.identity`, with `mesh=` and `placements=`. Local, once the mesh exists."""
     return eye(n, dtype=dtype, **where)

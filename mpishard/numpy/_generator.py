@@ -14,8 +14,8 @@ from mpishard._layout.layout import Split, box_of, make_layout
 from mpishard._layout.requests import Placements
 from mpishard._layout.views import reshaped_in_place
 from mpishard._ops.creation import as_shape
-from mpishard._ops.operands import assign, on_host
-from mpishard._ops.reshaping import copy_flat
+from mpishard._ops.operands import aligned, assign, dnp, lift, mesh_of, on_host
+from mpishard._ops.reshaping import copy_flat, reshaped
 from mpishard.numpy._creation import built
 
 _BLOCK = 1 << 15  # elements of the flat index that share a stream. Part of the streams' definition: never change it.
@@ -120,6 +120,8 @@ class Generator:
             return self._serial.uniform(on_host(low), on_host(high))
         if not np.all(np.isfinite(width := np.subtract(high, low, dtype=float))):
             raise OverflowError("high - low range exceeds valid bounds")
+        if np.any(width < 0):
+            raise ValueError("high - low < 0")
         return _scaled(self.random(shape, **where), width, low)
 
     def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Any = None, **where: Any) -> Any:
@@ -169,6 +171,8 @@ class Generator:
         mesh: DeviceMesh | None = None,
         placements: Placements = None,
     ) -> Any:
+        if fields := [value for value in parameters.values() if isinstance(value, DistArray) and value.size > 1]:
+            return self._from_fields(name, parameters, size, options, mesh or mesh_of(*fields), placements)
         parameters = {key: on_host(value) for key, value in parameters.items()}
         if (shape := _shape_of(size, *parameters.values())) is None:
             return getattr(self._serial, name)(**parameters, **options)
@@ -182,21 +186,55 @@ class Generator:
             values = HOST.empty((stop - start,), dtype)
             for first in range(start - start % _BLOCK, stop, _BLOCK):
                 last = min(first + _BLOCK, stop)
-                stream = np.random.default_rng(np.random.SeedSequence(key, spawn_key=[first // _BLOCK]))
                 mine = {
                     k: np.broadcast_to(v, shape).flat[first:last] if np.ndim(v) else v for k, v in parameters.items()
                 }
                 skipped = max(0, start - first)
-                values[first + skipped - start : last - start] = getattr(stream, name)(
+                values[first + skipped - start : last - start] = getattr(_stream(key, first), name)(
                     **mine, size=last - first, **options
                 )[skipped:]
             return values
 
         return _drawn(shape, dtype, draw, mesh, placements)
 
+    def _from_fields(
+        self,
+        name: str,
+        parameters: dict[str, Any],
+        size: Any,
+        options: dict[str, Any],
+        mesh: DeviceMesh,
+        placements: Placements,
+    ) -> DistArray:
+        """The same values for distributed parameters, of which each rank fetches whole blocks of the flat index."""
+        shape = _shape_of(size, *parameters.values()) or ()
+        total = math.prod(shape)
+        blocks = Split.even(tuple(range(len(mesh._shape))), -(-total // _BLOCK), mesh._shape)
+        flat = make_layout(mesh._shape, [blocks._replace(bounds=tuple(min(total, n * _BLOCK) for n in blocks.bounds))])
+        ((start, stop),) = box_of(flat, mesh._rank)
+        mine = {
+            label: HOST.adopt(aligned(reshaped(dnp.broadcast_to(lift(value, mesh), shape), (total,)), flat)._local)
+            if np.ndim(value)
+            else np.broadcast_to(on_host(value), stop - start)
+            for label, value in parameters.items()
+        }
+        key = self.bit_generator.random_raw(2).tolist()
+
+        def draw() -> Array:
+            parts = []
+            for at in range(0, max(1, stop - start), _BLOCK):
+                block = {label: value[at : at + _BLOCK] for label, value in mine.items()}
+                parts.append(getattr(_stream(key, start + at), name)(**block, **options))
+            return np.concatenate(parts)
+
+        values = wrap(mesh._device.adopt(mesh._link.agreed(draw, flat)), flat, mesh)
+        return built(shape, values.dtype, mesh, placements, lambda x: copy_flat(values, x))
+
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name in _MULTIVARIATE:
-            return lambda *args, **options: getattr(self._serial, name)(*map(on_host, args), **options)
+            return lambda *args, **options: getattr(self._serial, name)(
+                *map(on_host, args), **{key: on_host(value) for key, value in options.items()}
+            )
         if name not in _PARAMETERS:
             raise AttributeError(f"'Generator' object has no attribute {name!r}")
 
@@ -209,6 +247,11 @@ class Generator:
             return self._in_blocks(name, parameters, named.pop("size", None), named, mesh, placements)
 
         return distribution
+
+
+def _stream(key: list[int], first: int) -> np.random.Generator:
+    """The stream of the block that starts at flat index `first`."""
+    return np.random.default_rng(np.random.SeedSequence(key, spawn_key=[first // _BLOCK]))
 
 
 def _scaled(values: DistArray, scale: Any, shift: Any) -> DistArray:

@@ -8,13 +8,15 @@ import numpy as np
 
 from mpishard._array.distarray import DistArray
 from mpishard._comm.mesh import DeviceMesh
+from mpishard._comm.settings import settings
 from mpishard._layout.layout import Split, with_splits
 from mpishard._layout.requests import Placements, layout_for
 from mpishard._ops.creation import as_shape, grids_of
 from mpishard._ops.operands import assign, empty, lift
-from mpishard.numpy._creation import arange, mesh_for
+from mpishard.numpy._creation import arange, mesh_for, plain_on_blocks
 
 
+@plain_on_blocks
 def meshgrid(
     *xi: Any,
     copy: bool = True,
@@ -39,6 +41,7 @@ def _stacked(vectors: Sequence[DistArray], dtype: Any, mesh: DeviceMesh, placeme
     return result if placements is None else result.redistribute(placements)
 
 
+@plain_on_blocks
 def indices(
     dimensions: Sequence[int],
     dtype: Any = int,
@@ -53,6 +56,7 @@ def indices(
     return grids_of(vectors, True, "ij", placements) if sparse else _stacked(vectors, dtype, mesh, placements)
 
 
+@plain_on_blocks
 def fromfunction(
     function: Callable[..., Any],
     shape: Sequence[int],
@@ -72,6 +76,8 @@ class _Grid:
     """As `numpy.mgrid`, on the default mesh. Collective."""
 
     def __getitem__(self, key: slice | tuple[slice, ...]) -> DistArray:
+        if settings.blocks_module is not None:
+            return settings.blocks_module.mgrid[key]  # type: ignore[no-any-return]
         if isinstance(key, slice) and not np.iscomplexobj(key.step):
             return arange(key.start, key.stop, key.step)
         parts = key if isinstance(key, tuple) else (key,)

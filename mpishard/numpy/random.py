@@ -3,7 +3,7 @@
 The module's own functions, such as `rand`, draw from one shared `Generator`, not from NumPy's legacy stream.
 """
 
-from typing import Any
+from typing import Any as _Any
 
 import numpy as _numpy
 
@@ -11,10 +11,11 @@ from mpishard._comm.mesh import mesh_or_default as _mesh_or_default
 from mpishard.numpy._generator import Generator
 
 __all__ = ["Generator", "default_rng", "rand", "randint", "randn", "random_sample", "seed"]
+__all__ += [name for name in _numpy.random.__all__ if name not in __all__ and hasattr(_numpy.random.Generator, name)]
 _shared: list[Generator] = []
 
 
-def default_rng(seed: Any = None) -> Generator:
+def default_rng(seed: _Any = None) -> Generator:
     """As `numpy.random.default_rng`. Local; but collective without a seed, as the default mesh agrees on one."""
     if isinstance(seed, Generator):
         return seed
@@ -23,7 +24,7 @@ def default_rng(seed: Any = None) -> Generator:
     return Generator(_numpy.random.default_rng(seed).bit_generator)  # type: ignore[arg-type]
 
 
-def seed(seed: Any = None) -> None:
+def seed(seed: _Any = None) -> None:
     """Seed the generator behind this module's functions."""
     _shared[:] = [default_rng(seed)]
 
@@ -34,30 +35,36 @@ def _generator() -> Generator:
     return _shared[0]
 
 
-def rand(*shape: int, **where: Any) -> Any:
+def rand(*shape: int, **where: _Any) -> _Any:
     """Uniform values in [0, 1). Collective."""
     return _generator().random(shape or None, **where)
 
 
-def randn(*shape: int, **where: Any) -> Any:
+def randn(*shape: int, **where: _Any) -> _Any:
     """Standard normal values. Collective."""
     return _generator().standard_normal(shape or None, **where)
 
 
-def randint(low: Any, high: Any = None, size: Any = None, dtype: Any = int, **where: Any) -> Any:
+def randint(low: _Any, high: _Any = None, size: _Any = None, dtype: _Any = int, **where: _Any) -> _Any:
     """Integers from `low` up to but not including `high`. Collective."""
     return _generator().integers(low, high, size, dtype, **where)
 
 
-def random_sample(size: Any = None, **where: Any) -> Any:
+def random_sample(size: _Any = None, **where: _Any) -> _Any:
     """Uniform values in [0, 1). Collective."""
     return _generator().random(size, **where)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> _Any:
     found = getattr(_numpy.random, name)
     if name.startswith("_") or isinstance(found, type) or not callable(found):
         return found
     # NumPy's own function would draw from a stream that differs between ranks.
-    getattr(default_rng(0), name)
+    if name in ("ranf", "sample"):
+        return random_sample
+    if not hasattr(_numpy.random.Generator, name):
+        raise AttributeError(
+            f"mpishard.numpy.random has no {name}, which belongs to NumPy's legacy stream; use default_rng, whose "
+            "bit_generator.state can be stored and restored"
+        )
     return lambda *args, **options: getattr(_generator(), name)(*args, **options)

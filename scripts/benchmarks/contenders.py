@@ -2,8 +2,8 @@
 
 import atexit
 import importlib
-import shutil
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable

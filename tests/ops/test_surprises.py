@@ -1,0 +1,142 @@
+"""Places where a program written for NumPy could go wrong without a word."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import mpishard as ms
+import mpishard.numpy as dnp
+from mpishard.testing import assert_allclose, assert_array_equal
+from tests.support.arrays import numbered
+
+pytestmark = pytest.mark.mpi
+
+
+@pytest.fixture(autouse=True)
+def nothing_gathered():
+    with ms.options(gather_limit=0):
+        yield
+
+
+@pytest.mark.parametrize("write", [lambda y: y.fill(0), lambda y: y.__iadd__(1), lambda y: y[1:].__setitem__(2, 0)])
+def test_a_write_that_misses_the_source_of_a_reshape_warns(mesh, write):
+    def columns():
+        return ms.distribute(numbered((4, 12)), mesh, ms.Shard(1))
+
+    x = columns()
+    with pytest.warns(RuntimeWarning, match="does not reach") as caught:
+        write(x.ravel())
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        for deliberate in (x.flatten(), x.reshape(-1, copy=True), columns().ravel()):
+            write(deliberate)
+
+
+def test_orders_of_ravel(mesh):
+    whole = numbered((12, 5))
+    x = ms.distribute(whole, mesh)
+    for order in ("f", "K", "A", None):
+        assert_array_equal(x.ravel(order), whole.ravel(order))
+    with pytest.raises(ValueError, match="use 'C' or 'F'"):
+        ms.distribute(numbered((24, 5)), mesh).T.ravel("K")
+    with pytest.raises(ValueError, match="order"):
+        x.flatten("Z")
+
+
+def test_new_arrays_are_plain_within_functions_of_blocks(mesh):
+    def doubled(a):
+        result = dnp.zeros_like(a)
+        result += dnp.asarray(a) * dnp.full(a.shape, 2.0)
+        return result
+
+    whole = numbered((13, 5))
+    x = ms.distribute(whole, mesh)
+    assert_array_equal(ms.stencil(doubled, x, halo=0), 2 * whole)
+    assert_array_equal(ms.map_shards(doubled, x), 2 * whole)
+    assert isinstance(dnp.zeros(3), ms.DistArray)
+
+
+def test_a_stencil_that_communicates_is_refused(mesh):
+    x, weights = dnp.ones((13, 5)), dnp.arange(3.0)
+    with pytest.raises(RuntimeError, match="cannot communicate"):
+        ms.stencil(lambda a: a * weights.sum(), x, halo=0)
+    with pytest.raises(RuntimeError, match="cannot make a DistArray"):
+        ms.stencil(lambda a: a + dnp.random.default_rng(0).random(a.shape), x, halo=0)
+    assert_array_equal(ms.stencil(np.multiply, x, weights[2, ...], halo=0), np.full((13, 5), 2.0))
+
+
+@pytest.mark.parametrize(
+    "grow",
+    [
+        lambda r: np.outer(r[0], r[-1]),
+        lambda r: np.diag(r[0]),
+        lambda r: np.tile(r[0], (48, 1)),
+        lambda r: np.tril(r[0]),
+    ],
+)
+def test_what_grows_from_one_row_is_spread_again(meshes, grow):
+    whole = numbered((8, 48))
+    for mesh in meshes:
+        result = grow(ms.distribute(whole, mesh))
+        assert_array_equal(result, grow(whole))
+        assert result.local.size == result.size // mesh.size
+
+
+def test_lists_of_distributed_arrays(mesh):
+    whole = numbered((6, 5))
+    x = ms.distribute(whole, mesh)
+    for array in (whole, x):
+        array[:2] = [array[2], array[5] * 2]
+        array[[3, 4]] = [array[0], array[1]]
+        array[2:4] += [array[5], array[0]]
+    assert_array_equal(x, whole)
+    with pytest.raises(TypeError, match=r"np\.stack"):
+        np.sum([x, x], 0)
+
+
+def test_large_arguments_are_not_gathered_unasked(mesh):
+    x, table = dnp.linspace(0, 1, 20_000), dnp.linspace(0, 1, 5)
+    assert_allclose(np.interp(x, table, 2 * table), 2 * x)
+    with pytest.raises(NotImplementedError, match="gather_limit"):
+        np.gradient(x, x)
+
+
+def test_distributed_parameters_give_the_same_draws_as_plain_ones(meshes):
+    rates = numbered((300, 250)) % 7
+    for mesh in meshes:
+        x = ms.distribute(rates, mesh)
+        for draw in (
+            lambda r, p, mesh=mesh: r.poisson(p, mesh=mesh),
+            lambda r, p, mesh=mesh: r.integers(p.astype(int) + 1, mesh=mesh),
+        ):
+            assert_array_equal(*(draw(dnp.random.default_rng(3), p) for p in (x, rates)), strict=True)
+        x[-1, -1] = -1
+        with pytest.raises(ValueError, match="lam"):
+            dnp.random.default_rng(3).poisson(x)
+
+
+def test_arguments_that_numpy_refuses_are_refused_on_every_rank(mesh):
+    one, x = dnp.array([2]), dnp.arange(6.0)
+    for call, kind in [
+        (lambda: one**-1, ValueError),
+        (lambda: one.__ipow__(-1), ValueError),
+        (lambda: np.repeat(x, x), TypeError),
+        (lambda: np.cov(x, fweights=x / 2), TypeError),
+        (lambda: np.select([x], [x]), TypeError),
+        (lambda: dnp.random.default_rng(0).uniform(1, 0, 5), ValueError),
+    ]:
+        with pytest.raises(kind):
+            call()
+
+
+def test_smaller_matters(mesh):
+    x = dnp.ones((4, 3))
+    assert np.median(x, 0, keepdims=1).shape == (1, 3)
+    x[np.array(1)][0] = 5
+    assert x.max() == 1
+    assert dnp.ndarray[float].__origin__ is ms.DistArray
+    with pytest.raises(AttributeError, match="ravel, take, put"):
+        x.flat  # noqa: B018
+    with pytest.raises(AttributeError, match="default_rng"):
+        dnp.random.get_state()
