@@ -41,7 +41,10 @@ NATIVE_SUMS = {
 
 
 def _as_bytes(array: Array) -> Array:
-    return array.ravel().view(_BYTE)
+    if isinstance(array, np.ndarray):
+        return array.ravel().view(_BYTE)
+    # CuPy's ravel keeps the stride of a single element, and mpi4py refuses a negative one.
+    return type(array)(array.nbytes, _BYTE, array.data)
 
 
 class _Buffers:

@@ -182,20 +182,21 @@ def tile(A: Any, reps: Any) -> DistArray:
 
 @implements(np.repeat)
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
-    x, counts = lift_all(a, repeats)
-    if hasattr(repeats, "dtype") and counts.ndim:
-        np.repeat(np.zeros(1), np.ones(1, counts.dtype))  # for NumPy's own checks
+    x = lift(a, mesh_of(a, repeats))
     x = reshaped(x, (x.size,)) if axis is None or not x.ndim else x
     axis = normalize_axis_index(axis or 0, x.ndim)
-    if counts.ndim > 1 or counts.size not in (1, x.shape[axis]):
+    split = x._layout._splits[axis]
+    if np.size(repeats) == 1:
+        count = len(np.repeat(np.empty(1, []), on_host(repeats)))  # with NumPy's own checks
+        layout = with_axis(x._layout, axis, split._replace(bounds=tuple(bound * count for bound in split.bounds)))
+        return wrap(x._local.repeat(count, axis), layout, x._mesh)
+    counts = lift(repeats, x._mesh)
+    if hasattr(repeats, "dtype"):
+        np.repeat(np.zeros(1), np.ones(1, counts.dtype))  # for NumPy's own checks
+    if counts.shape != (x.shape[axis],):
         raise ValueError(f"operands could not be broadcast together with shape ({x.shape[axis]},) {counts.shape}")
     if counts.size and counts.min() < 0:
         raise ValueError("repeats may not contain negative values.")
-    split = x._layout._splits[axis]
-    if counts.size == 1:
-        count = int(counts.item())
-        layout = with_axis(x._layout, axis, split._replace(bounds=tuple(bound * count for bound in split.bounds)))
-        return wrap(x._local.repeat(count, axis), layout, x._mesh)
     rows = dnp.moveaxis(x, axis, 0)
     mine = aligned(counts, with_splits(x._layout, [split]))._local.astype(np.intp)
     return dnp.moveaxis(with_new_rows(rows, rows._local.repeat(mine, 0)), 0, axis)

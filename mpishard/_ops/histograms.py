@@ -9,6 +9,7 @@ from mpishard._array.distarray import DistArray
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
 from mpishard._device.interface import Array
+from mpishard._engine.messages import packed
 from mpishard._engine.reduce import all_reduce
 from mpishard._layout.broadcasting import best_layout
 from mpishard._layout.layout import splitting_axes
@@ -95,4 +96,5 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     x = lift(x, mesh_of(x, xp, fp))
     points, values = (x._mesh._device.adopt(np.asarray(on_host(column))) for column in (xp, fp))
-    return finished(elementwise(lambda block: np.interp(block, points, values, left, right, period), x))
+    # CuPy takes only C-ordered points.
+    return finished(elementwise(lambda block: np.interp(packed(block), points, values, left, right, period), x))

@@ -23,7 +23,20 @@ from tests.support.differential import KINDS, assert_same_kind, compare
 pytestmark = pytest.mark.mpi
 
 # What cannot run without kernels. The calls that these make to CuPy are still checked, by replaying them.
-NEEDS_VALUES = {}
+NEEDS_VALUES = {
+    "the result's size is counted by a kernel": (
+        "nonzero flatnonzero argwhere where compress extract delete repeat bincount "
+        "unique unique_all unique_counts unique_inverse unique_values"
+    ),
+    "kernels count how many indices or keys go to each rank": (
+        "getitem write at take take_along_axis put put_along_axis fill_diagonal tile reshape ravel flatten "
+        "searchsorted isin"
+    ),
+    "a sort's exchange depends on the keys": (
+        "sort argsort partition argpartition median nanmedian quantile nanquantile percentile nanpercentile"
+    ),
+    "a computed value decides on an error, or on a shape": "weighted nanargmin nanargmax lstsq",
+}
 SIZED_BY_VALUES = {"nonzero", "flatnonzero", "bincount"}
 
 
@@ -69,6 +82,24 @@ def test_values_where_only_contiguous_copies_are_involved(mesh, aware, dtype, tm
         assert x[5, 1] == whole[0, 5, 1]
 
 
+def test_single_bytes_with_negative_strides_reach_mpi(mesh):
+    whole = np.arange(mesh.size, dtype=np.uint8)
+    with ms.options(cuda_aware=True):
+        backwards = ms.distribute(whole, mesh)[::-1]
+        assert np.array_equal(backwards.rebalance().unshard().get(), whole[::-1])
+
+
+def test_what_needs_no_values_of_the_functions_that_may(mesh):
+    def case(s):
+        x = s.array(s.shape(2, empty=False), "f", writeable=True)
+        view = x[s.key(x.shape, arrays=False)]
+        x[s.key(x.shape, arrays=False)] = 1
+        x[x > 0] = 2
+        return view, np.where(x > 0, x, 1), x.repeat(2, 0), x.reshape(1, *x.shape)
+
+    assert sum(compare(case, [number], mesh, kind, assert_same_kind) for number, kind in enumerate(KINDS * 9)) > 50
+
+
 def test_creation_stencils_and_the_rest(mesh):
     x = dnp.random.default_rng(0).random((9, 6), np.float32)
     halo = ms.Halo(x, 2, "constant", 1)
@@ -86,7 +117,8 @@ def test_creation_stencils_and_the_rest(mesh):
 
 def realised(value):
     if isinstance(value, UserList):
-        return cupy.ones(*value)
+        shape, dtype, is_contiguous = value
+        return cupy.ones(shape, dtype) if is_contiguous else cupy.ones((*shape, 2), dtype)[..., 0]
     if isinstance(value, dict):
         return {name: realised(item) for name, item in value.items()}
     return type(value)(map(realised, value)) if isinstance(value, (tuple, list)) else value

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 RECORD = Path(__file__).parent / "simulated/cupy/api.json"
+BFLOAT16 = "E"  # its loops exist only where ml_dtypes is installed
 
 
 def parameters(function):
@@ -38,7 +39,7 @@ def read():
     def ufuncs(module):
         found = {name: getattr(module, name) for name in dir(module)}
         return {
-            name: "".join(sorted({code for loop in value.types for code in loop.partition("->")[0]}))
+            name: "".join(sorted({code for loop in value.types for code in loop.partition("->")[0]} - {BFLOAT16}))
             for name, value in found.items()
             if isinstance(value, cupy.ufunc)
         }

@@ -1,8 +1,8 @@
 """Makes the real CuPy run on a machine without a GPU or a driver. Call `install` before CuPy is imported.
 
 CuPy's own argument checks, dtypes, shapes, views and copies stay real. Device memory is zeroed host memory, and
-kernels, cuBLAS, cuSOLVER, cuFFT and Thrust do nothing,
-so computed values mean nothing. This replaces parts of CuPy's internals, for one pinned version.
+kernels, cuBLAS, cuSOLVER, cuFFT and Thrust do nothing, so computed values mean nothing. This replaces parts of
+CuPy's internals, for one pinned version.
 """
 
 import ctypes
@@ -96,12 +96,15 @@ def install():
     cupy.cuda.set_allocator(None)  # recycled memory would hold garbage that differs between ranks
     if not os.environ.get("DRIVERLESS_COMPILE"):
         # About a second for each of thousands of kernels, none of them ours.
-        cupy.cuda.compiler._compile_module_with_cache = lambda *args, **kwargs: _empty_module(cupy)
+        cupy.cuda.compiler._compile_module_with_cache = lambda *args, **kwargs: _empty_module(
+            cupy, kwargs.get("name_expressions")
+        )
 
 
-def _empty_module(cupy):
+def _empty_module(cupy, kernel_names):
     module = cupy.cuda.function.Module()
     module.load(b"nothing")
+    module._set_mapping({name: name for name in kernel_names or ()})
     return module
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import warnings
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ UFUNC_METHODS = {
     "reduceat": {"add"},
     "at": {"add", "subtract", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"},
 }
+_bases = weakref.WeakValueDictionary()  # by the id of the memory that they keep alive
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -114,15 +116,22 @@ class Flags:
 
 
 class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
-    __slots__ = ("__weakref__", "_memory", "device")
+    __slots__ = ("__weakref__", "_memory", "base", "device")
     __array_priority__ = 100
 
-    def __init__(self, memory):
+    def __init__(self, memory, dtype=None, memptr=None):
+        if memptr is not None:  # the real signature, in which the first argument is a shape
+            assert memptr.flags.c_contiguous
+            memory = memptr.ravel().view(dtype).reshape(memory)
         if not memory.dtype.isnative or not (
             memory.dtype.char in "?bBhHiIlLqQefdFD" or memory.dtype.name == "bfloat16"
         ):
             raise ValueError(f"Unsupported dtype {memory.dtype}")
         self._memory, self.device = memory, cuda.Device()
+        root = id(memory if memory.base is None else memory.base)
+        self.base = _bases.get(root)
+        if self.base is None:
+            _bases[root] = self
 
     def __getattr__(self, name):
         if name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"):
@@ -135,6 +144,10 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
             raise AttributeError(f"'ndarray' object has no attribute {name!r}")
         method = checked(name, getattr(np.ndarray, name), API["methods"][name], is_method=True)
         return lambda *args, **kwargs: method(self, *args, **kwargs)
+
+    @property
+    def data(self):
+        return self._memory
 
     @property
     def flags(self):

@@ -34,9 +34,9 @@ def _name_of(function):
 
 
 def _outline(value):
-    """A UserList of shape and dtype stands for a device array."""
+    """A UserList of shape, dtype and contiguity stands for a device array."""
     if hasattr(value, "_memory"):
-        return UserList([value.shape, value.dtype])
+        return UserList([value.shape, value.dtype, value.flags.c_contiguous])
     if isinstance(value, dict):
         return {name: _outline(item) for name, item in value.items()}
     return (
@@ -49,7 +49,7 @@ def _outline(value):
 def _kind(value):
     """Calls that differ only in lengths and numbers are of one kind."""
     if isinstance(value, UserList):
-        return len(value[0]), 0 in value[0], value[1].str
+        return len(value[0]), 0 in value[0], value[1].str, value[2]
     if isinstance(value, (tuple, list, dict)):
         return tuple(map(_kind, value.items() if isinstance(value, dict) else value))
     return str(value) if isinstance(value, (str, np.dtype, type, bool)) else type(value).__name__
