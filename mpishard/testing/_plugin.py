@@ -38,20 +38,22 @@ def start(session: pytest.Session, report: pytest.TestReport | None) -> "Lockste
         raise pytest.UsageError(str(error)) from None
     if world.size == 1:
         return None
-    lockstep = Lockstep(world, session, report)
+    lockstep = Lockstep(world.rank)
     plugins = session.config.pluginmanager
     plugins.register(lockstep, "mpishard-lockstep")
     for plugin in plugins.get_plugins():
         if world.rank and type(plugin).__name__ == "LogXML":  # rank 0 writes the one JUnit file
             plugins.unregister(plugin)
+    # After registering, as joining may raise on one rank, whose closing hooks the others then wait for.
+    lockstep.join(world, session, report)
     return lockstep
 
 
 class Lockstep:
-    def __init__(self, world: Any, session: pytest.Session, report: pytest.TestReport | None) -> None:
+    def __init__(self, rank: int) -> None:
         from mpishard._comm.watchdog import watchdog
 
-        self.rank: int = world.rank
+        self.rank = rank
         self._failures: list[str] = []
         self._failed_subtests: list[str] = []
         self._has_stopped = False
@@ -60,6 +62,8 @@ class Lockstep:
         # While a test runs, pytest points descriptor 2 at a file that an aborted job never shows.
         self._watchdog.report_descriptor = os.dup(2)
         self._watchdog.epilogue = lambda: "".join(f"\nFailed earlier: {text}\n" for text in self._failures)
+
+    def join(self, world: Any, session: pytest.Session, report: pytest.TestReport | None) -> None:
         self._comm, request = world.Idup()
         if report is not None:
             self._await(request.Test, report.outcome, f"the {report.when} of {report.nodeid}", report.longreprtext)

@@ -45,16 +45,19 @@ def test_tensor_parallel_reads_a_file(tmp_path, rng):
         ("inside_mpi4py.py", "step 120: mass 1.000000, peak at cell 70"),
     ],
 )
-@pytest.mark.parametrize("device", ["cpu", "staged"])
+@pytest.mark.parametrize("device", DEVICES)
 def test_the_others(name, words, device):
     result = launch(ROOT / "examples" / name, "16", env=DEVICES[device])
     assert result.status == 0
     assert words in result.output
 
 
-def test_heat_restarts_on_other_ranks_and_ends_with_the_same_field(tmp_path):
+@pytest.mark.parametrize(
+    "device", ["cpu", *(pytest.param(name, marks=pytest.mark.slow) for name in ("aware", "staged"))]
+)
+def test_heat_restarts_on_other_ranks_and_ends_with_the_same_field(tmp_path, device):
     def run(ranks, *options):
-        result = launch(ROOT / "examples/heat.py", *options, ranks=ranks, cwd=tmp_path)
+        result = launch(ROOT / "examples/heat.py", *options, ranks=ranks, cwd=tmp_path, env=DEVICES[device])
         assert result.status == 0
         return result.output
 

@@ -7,6 +7,7 @@ from tests.support.jobs import run_script
 NEEDED_BYTES = 14 << 30
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") < NEEDED_BYTES, reason="needs 14 GiB")
 def test_messages_and_offsets_beyond_2_to_the_31(tmp_path):
     source = """

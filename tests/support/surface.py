@@ -48,7 +48,7 @@ def entries(module):
         if is_ours(value := getattr(module, name)) and name != "ndarray":
             inherited = dir(Exception) if inspect.isclass(value) else dir(value)
             members = [member for member in dir(value) if not member.startswith("_") and member not in inherited]
-            yield name, value, [(member, getattr(value, member)) for member in members]
+            yield name, value, [(member, getattr(value, member)) for member in members if hasattr(value, member)]
 
 
 def signatures():
