@@ -57,7 +57,6 @@ class _Watchdog:
         self.watched: list[Progress] = []
         self.joining: Progress | None = None
         self.epoch = 0
-        self.report_descriptor: int | None = None  # for where sys.stderr is captured
         self.epilogue: Callable[[], str] = str
         self.is_finalized = False
         self.checks_counts = True
@@ -270,7 +269,8 @@ class _Watchdog:
     def _write(self, text: str) -> None:
         # One write, so that the lines of two ranks do not mix.
         with contextlib.suppress(OSError):
-            os.write(self.report_descriptor or 2, text.encode(errors="backslashreplace"))
+            descriptor = getattr(sys.modules.get("_mpishard_pytest"), "real_stderr", 2)
+            os.write(descriptor, text.encode(errors="backslashreplace"))
 
 
 def _flush_output() -> None:

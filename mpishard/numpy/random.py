@@ -11,7 +11,6 @@ from mpishard._comm.mesh import mesh_or_default as _mesh_or_default
 from mpishard.numpy._generator import Generator
 
 __all__ = ["Generator", "default_rng", "rand", "randint", "randn", "random_sample", "seed"]
-__all__ += [name for name in _numpy.random.__all__ if name not in __all__ and hasattr(_numpy.random.Generator, name)]
 _shared: list[Generator] = []
 
 

@@ -59,8 +59,6 @@ class Lockstep:
         self._has_stopped = False
         self._watchdog = watchdog()
         self._watchdog.arm()
-        # While a test runs, pytest points descriptor 2 at a file that an aborted job never shows.
-        self._watchdog.report_descriptor = os.dup(2)
         self._watchdog.epilogue = lambda: "".join(f"\nFailed earlier: {text}\n" for text in self._failures)
 
     def join(self, world: Any, session: pytest.Session, report: pytest.TestReport | None) -> None:

@@ -63,12 +63,18 @@ class WithTransforms(Global):
     xp: Any = np
     put_like: Callable[..., Any]
 
+    def forward(self, x: Any) -> Any:
+        return np.fft.rfftn(x)
+
+    def backward(self, x: Any) -> Any:
+        return np.fft.irfftn(x)
+
     def rfftn(self, a: Any) -> Run:
         x = self.put(a, 0)
-        return lambda: self.xp.fft.irfftn(self.xp.fft.rfftn(x))
+        return lambda: self.backward(self.forward(x))
 
     def vortex(self, a: Any) -> Run:
-        return work.vortex(len(a), lambda u: self.put(u, 0), self.put_like, self.xp.fft.rfftn, self.xp.fft.irfftn)
+        return work.vortex(len(a), lambda u: self.put(u, 0), self.put_like, self.forward, self.backward)
 
     def sort(self, a: Any) -> Run:
         x = self.put(a, 0)
@@ -138,6 +144,13 @@ class Heat(WithTransforms):
 
     def put_like(self, a: Any, x: Any) -> Any:
         return self.put(a, x.split)
+
+    # Its rfftn halves the split axis in place of the last, and irfftn does not undo that.
+    def forward(self, x: Any) -> Any:
+        return self.xp.fft.fft(self.xp.fft.rfft2(x), axis=0)
+
+    def backward(self, x: Any) -> Any:
+        return self.xp.fft.irfft2(self.xp.fft.ifft(x, axis=0))
 
     def whole(self, x: Any) -> Any:
         return self.xp.resplit(x, None).larray

@@ -13,7 +13,8 @@ PROLOGUE = "import numpy as np, pytest, time\nimport mpishard as ms\n"
 def suite(tmp_path):
     def run(source, *options, prologue=PROLOGUE, ranks=3, **env):
         (tmp_path / "test_it.py").write_text(prologue + textwrap.dedent(source))
-        return launch("-m", "pytest", "-p", "no:hypothesispytest", *options, cwd=tmp_path, ranks=ranks, env=env)
+        others = ["-p", "no:hypothesispytest", "-p", "no:zarr"]  # slow to load, and they import NumPy
+        return launch("-m", "pytest", *others, *options, cwd=tmp_path, ranks=ranks, env=env)
 
     return run
 

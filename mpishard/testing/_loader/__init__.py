@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from mpishard.testing._plugin import Lockstep
 
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
+# For the watchdog. While a test runs, pytest points descriptor 2 at a file that an aborted job never shows.
+real_stderr = 2
 
 
 @pytest.fixture
@@ -47,6 +49,8 @@ class _Starter:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
+        global real_stderr
+        real_stderr = os.dup(2)
         if self._config.pluginmanager.has_plugin("terminalreporter"):
             self._writer = self._config.get_terminal_writer()
             if self._rank:
