@@ -118,13 +118,20 @@ class Transport:
             tracing.record("Isend/Irecv", sum(array.nbytes for _, array in sends), time.perf_counter() - start)
 
     def swap_on_host(self, sends: Sequence[Sequence[Any]], receives: Sequence[Sequence[Any]]) -> None:
-        """The same, the short way, for messages that start with a peer and a host array."""
-        comm, start, requests = self.comm, time.perf_counter(), []
+        """The same, the short way, for messages that start with a peer and a small host array, of any strides."""
+        comm, start, requests, unpacking = self.comm, time.perf_counter(), [], []
         for message in receives:
-            requests.append(comm.Irecv((_as_bytes(message[1]), MPI.BYTE), message[0], _DATA_TAG))
+            landing = message[1]
+            if not landing.flags.c_contiguous:
+                landing = np.empty(landing.shape, landing.dtype)
+                unpacking.append((message[1], landing))
+            requests.append(comm.Irecv((_as_bytes(landing), MPI.BYTE), message[0], _DATA_TAG))
         for message in sends:
+            # Ravelling packs a strided array, and the request keeps the copy alive.
             requests.append(comm.Isend((_as_bytes(message[1]), MPI.BYTE), message[0], _DATA_TAG))
         MPI.Request.Waitall(requests)
+        for view, landing in unpacking:
+            view[...] = landing
         if tracing.active:
             tracing.record("Isend/Irecv", sum(message[1].nbytes for message in sends), time.perf_counter() - start)
 
@@ -134,11 +141,20 @@ class Transport:
         self._call("Bcast", is_root * array.nbytes * (self.size - 1), [buffers.views[0], MPI.BYTE], root)
         buffers.deliver()
 
-    def all_gather(self, array: Array, runs: Runs) -> None:
-        """Each rank has filled its own run of `array`, and gets the others."""
-        buffers = _Buffers(self.is_cuda_aware, [array], [True], [True])
+    def all_gather(self, mine: Array | None, array: Array, runs: Runs) -> None:
+        """Fill `array` with each rank's run. `mine` is None on all ranks or none: then it is in `array` already."""
         sent = runs.counts[self.rank] * array.itemsize * (self.size - 1)
-        self._call("Allgatherv", sent, MPI.IN_PLACE, _in_bytes(buffers.views[0], runs, array.itemsize))
+        if type(mine) is type(array) is np.ndarray:
+            self._call(
+                "Allgatherv", sent, (_as_bytes(mine), MPI.BYTE), _in_bytes(_as_bytes(array), runs, array.itemsize)
+            )
+            return
+        if mine is None:
+            buffers = _Buffers(self.is_cuda_aware, [array], [True], [True])
+        else:
+            buffers = _Buffers(self.is_cuda_aware, [array, mine], [False, True], [True, False])
+        outgoing = MPI.IN_PLACE if mine is None else (buffers.views[1], MPI.BYTE)
+        self._call("Allgatherv", sent, outgoing, _in_bytes(buffers.views[0], runs, array.itemsize))
         buffers.deliver()
 
     def scatter(self, array: Array, runs: Runs, root: int) -> None:

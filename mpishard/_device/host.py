@@ -38,10 +38,10 @@ HOST = Host()
 
 
 @contextmanager
-def reading_rows_in_place() -> Iterator[None]:
+def reading_rows_in_place(row_length: int) -> Iterator[None]:
     """NumPy copies strided rows that are shorter than its buffer into it, which for long rows is only slower."""
     with np.errstate():  # restores the size
-        np.setbufsize(512)
+        np.setbufsize(128 if row_length >= 128 else 512)
         yield
 
 

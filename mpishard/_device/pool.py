@@ -1,6 +1,7 @@
 """Recycles large host buffers, since the page faults of a fresh one cost as much as filling it."""
 
 import math
+import os
 from typing import Any
 
 import numpy as np
@@ -10,32 +11,48 @@ from mpishard._device.interface import DType
 from mpishard._layout.boxes import Shape
 
 SMALLEST_BYTES = 256 << 10
-_MOST_IDLE_BYTES = 256 << 20
+_ALWAYS_KEPT_BYTES = 256 << 20
+# More is kept only for the temporaries of arrays in use, and never over a quarter of one core's share of the memory.
+_TEMPORARIES = 3
+_MOST_BYTES = max(
+    _ALWAYS_KEPT_BYTES, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // (4 * (os.cpu_count() or 1))
+)
 
 # Oldest first. Changed only by single list operations, as a lease can end at any moment in any thread.
 _idle: list[NDArray[np.uint8]] = []
+_leased: dict[int, int] = {}  # bytes, by the lease's id
 
 
 class _Lease:
     """The base of an array and of all its views: it ends when nothing refers to the memory any more."""
 
-    __slots__ = ("__array_interface__", "_memory")
+    __slots__ = ("__array_struct__", "_memory")
 
     def __init__(self, memory: NDArray[np.uint8]) -> None:
         self._memory = memory
-        self.__array_interface__ = memory.__array_interface__
+        self.__array_struct__ = memory.__array_struct__
+        _leased[id(self)] = memory.size
 
     # The defaults outlive this module's globals at interpreter exit.
-    def __del__(self, idle: list[Any] = _idle, most: int = _MOST_IDLE_BYTES) -> None:
+    def __del__(
+        self,
+        idle: list[Any] = _idle,
+        leased: dict[int, int] = _leased,
+        limits: tuple[int, int, int] = (_ALWAYS_KEPT_BYTES, _TEMPORARIES, _MOST_BYTES),
+    ) -> None:
+        del leased[id(self)]
         idle.append(self._memory)
-        while sum([memory.size for memory in idle]) > most:
+        always, temporaries, most = limits
+        while (kept := sum([memory.size for memory in idle])) > always:
+            if kept <= min(temporaries * sum(leased.copy().values()), most):
+                break
             del idle[:1]
 
 
 def empty(shape: Shape, dtype: DType) -> NDArray[Any]:
     nbytes = math.prod(shape) * dtype.itemsize
-    if not SMALLEST_BYTES <= nbytes <= _MOST_IDLE_BYTES:
-        if nbytes > _MOST_IDLE_BYTES:
+    if not SMALLEST_BYTES <= nbytes <= _MOST_BYTES:
+        if nbytes > _MOST_BYTES:
             _idle.clear()
         return np.empty(shape, dtype)
     # Sizes within a sixteenth of each other share buffers, as the shifted views of a stencil do.

@@ -63,6 +63,8 @@ def _from_host_dlpack(value: Any) -> Array:
 
 
 def may_overlap(first: Array, second: Array) -> bool:
+    if type(first) is type(second) is np.ndarray:
+        return np.may_share_memory(first, second)
     device = device_of(first)
     return device is device_of(second) and bool(device.xp.may_share_memory(first, second))
 

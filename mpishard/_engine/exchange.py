@@ -1,17 +1,28 @@
 """The box exchange: fill the local arrays of one layout from those of another."""
 
+import math
 from collections.abc import Sequence
 
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
 from mpishard._device.selection import device_of, may_overlap
-from mpishard._engine.messages import Parcel, all_gather, broadcast, copy_into, landing_for, packed, parcels, transfer
+from mpishard._engine.messages import (
+    Parcel,
+    all_gather_in_rounds,
+    broadcast,
+    copy_into,
+    landing_for,
+    packed,
+    parcels,
+    transfer,
+)
 from mpishard._layout.boxes import Box, intersect, slices_within
-from mpishard._layout.layout import Layout, box_of, holds, rank_of, ranks_meeting
+from mpishard._layout.layout import Layout, box_of, holds, rank_of, ranks_meeting, replicated
 from mpishard._layout.plans import (
     Plan,
     before_broadcast,
+    gathered_pieces,
     is_local,
     piece_between,
     plan_between_meshes,
@@ -57,9 +68,17 @@ def _move(mesh: DeviceMesh, source: Array, source_layout: Layout, target: Array,
     gathering = plan_gathering(source_layout, target_layout, rank)
     if gathering is not None and gathering.mesh_axes:
         transport = link.along(gathering.mesh_axes)
-        if gathering.pieces and target.nbytes:
-            mine = device_of(source).clone(source) if may_overlap(source, target) else source
-            all_gather(transport, device, target, mine, gathering.pieces, gathering.runs)
+        if not target.nbytes or not holds(source_layout, rank):
+            return
+        mine = device_of(source).clone(source) if may_overlap(source, target) else source
+        if gathering.runs is not None and target.nbytes <= transport.limit(device):
+            landing = landing_for(target)
+            transport.all_gather(packed(mine), landing, gathering.runs)
+            if landing is not target:
+                copy_into(target, landing)
+        else:
+            pieces = gathered_pieces(source_layout, target_layout, gathering.mesh_axes, rank)
+            all_gather_in_rounds(transport, device, target, mine, pieces)
         return
     plan = plan_exchange(source_layout, target_layout, rank)
     scattering = plan_scattering(source_layout, target_layout)
@@ -77,6 +96,20 @@ def _move(mesh: DeviceMesh, source: Array, source_layout: Layout, target: Array,
         link.transport.scatter(landing, runs, root)
         if landing is not part:
             copy_into(part, landing)
+
+
+def gathered_on_host(mesh: DeviceMesh, local: Array, layout: Layout) -> Array | None:
+    """The whole array, the short way, where `exchange` would make this one Allgatherv too; else None."""
+    link = mesh._link
+    gathering = plan_gathering(layout, replicated(layout._shape, layout._mesh_shape), link.rank)
+    if gathering is None or gathering.runs is None or not gathering.mesh_axes:
+        return None
+    if math.prod(layout._shape) * local.itemsize not in range(1, link.transport.limit(HOST) + 1):
+        return None
+    whole = HOST.empty(layout._shape, local.dtype)
+    with link.step():
+        link.along(gathering.mesh_axes).all_gather(packed(local), whole, gathering.runs)
+    return whole
 
 
 def fetch_slivers(mesh: DeviceMesh, source: Array, layout: Layout, plan: Plan, *details: object) -> list[Array]:

@@ -70,7 +70,7 @@ def transfer(
         if sends or receives:
             transport.swap_on_host(sends, receives)
         if kept is not None:
-            copy_into(*kept)
+            HOST.copy(*kept)
         return
     staged = transport.stages(device)
     # Staged messages of one round share the pinned memory.
@@ -101,9 +101,9 @@ def transfer(
 
 
 def _are_whole_messages(parcels: Sequence[Parcel], most_bytes: int) -> bool:
-    """Whether each parcel would be one message, as it is, in any case: then no other rank can tell the short way."""
+    """Whether each parcel would be one message in any case: then no other rank can tell the short way."""
     for _, view, _ in parcels:
-        if not (0 < view.nbytes <= most_bytes and view.flags.c_contiguous and type(view) is np.ndarray):
+        if not (0 < view.nbytes <= most_bytes and type(view) is np.ndarray and view.dtype.names is None):
             return False
     return True
 
@@ -124,18 +124,11 @@ def broadcast(transport: "Transport", device: Device, array: Array, root: int) -
             copy_into(view, buffer)
 
 
-def all_gather(
-    transport: "Transport", device: Device, target: Array, mine: Array, pieces: Sequence[Slices], runs: Runs | None
+def all_gather_in_rounds(
+    transport: "Transport", device: Device, target: Array, mine: Array, pieces: Sequence[Slices]
 ) -> None:
-    """Fill `target`, whose `pieces` the ranks hold, by Allgatherv: in place where they are `runs`."""
+    """Fill `target`, whose `pieces` the ranks hold, by Allgatherv through a bounded buffer."""
     limit = transport.limit(device)
-    if runs is not None and target.nbytes <= limit:
-        landing = landing_for(target)
-        copy_into(landing[pieces[transport.rank]], mine)
-        transport.all_gather(landing, runs)
-        if landing is not target:
-            copy_into(target, landing)
-        return
     # A round holds half a shard; but on a large mesh more, as each round costs work for every rank.
     budget = min(limit, max(SMALLEST_CUT_BYTES, target.nbytes // min(2 * transport.size, _MOST_ROUNDS)))
     most_bytes = min(device.packing_bytes, budget, max(budget // transport.size, SMALLEST_CUT_BYTES // 4))
@@ -149,7 +142,7 @@ def all_gather(
         }
         if transport.rank in slots:
             copy_into(slots[transport.rank], next(own_parts))
-        transport.all_gather(buffer, runs)
+        transport.all_gather(None, buffer, runs)
         for rank, view in views.items():
             copy_into(view, slots[rank])
         del buffer, slots  # so that the next round reuses this memory

@@ -33,6 +33,9 @@ def relayout(
 ) -> None:
     """Fill `target` so that both layouts describe the same global array."""
     check_same_request(mesh, source.dtype, source_layout, target_layout)
+    if source_layout._is_plain and target_layout._is_plain:
+        exchange(mesh, source, source_layout, target, target_layout, strided)
+        return
     summed = tuple(axis for axis in source_layout._partial if axis not in target_layout._partial)
     source, source_layout = _with_an_axis(source, source_layout)
     target, target_layout = _with_an_axis(target, target_layout)

@@ -54,8 +54,7 @@ class Gathering(NamedTuple):
     """An exchange in which the ranks along `mesh_axes` all end with each other's pieces."""
 
     mesh_axes: tuple[int, ...]
-    pieces: tuple[Slices, ...]  # within the target, in the order of those ranks
-    runs: Runs | None
+    runs: Runs | None  # if each piece is one, in the order of those ranks
 
 
 def piece_between(peer: int, mine: Box, theirs: Box) -> Piece | None:
@@ -146,9 +145,23 @@ def plan_gathering(source: Layout, target: Layout, rank: int) -> Gathering | Non
     mesh_axes = tuple(sorted({*splitting_axes(source)} - {*splitting_axes(target)}))
     outer = box_of(target, rank)
     if not holds(source, rank) or not volume(outer):
-        return Gathering(mesh_axes, (), None)
-    boxes = [box_of(source, peer) for peer in ranks_along(mesh_axes, rank, source._mesh_shape)]
-    return Gathering(mesh_axes, tuple(slices_within(box, outer) for box in boxes), _runs(boxes, outer))
+        return Gathering(mesh_axes, None)
+    if mesh_axes and (first := source._splits[0]).mesh_axes == mesh_axes and not first.reversed:
+        # The usual case, read off the bounds: on a large mesh, a box for each rank takes fifty times as long.
+        row = volume(outer[1:])
+        return Gathering(mesh_axes, Runs.of_counts([size * row for size in first.sizes]))
+    return Gathering(mesh_axes, _runs(_boxes_along(source, mesh_axes, rank), outer))
+
+
+@lru_cache(maxsize=64)
+def gathered_pieces(source: Layout, target: Layout, mesh_axes: tuple[int, ...], rank: int) -> tuple[Slices, ...]:
+    """Where within this rank's target the pieces of a `Gathering` lie."""
+    outer = box_of(target, rank)
+    return tuple(slices_within(box, outer) for box in _boxes_along(source, mesh_axes, rank))
+
+
+def _boxes_along(layout: Layout, mesh_axes: tuple[int, ...], rank: int) -> list[Box]:
+    return [box_of(layout, peer) for peer in ranks_along(mesh_axes, rank, layout._mesh_shape)]
 
 
 @lru_cache(maxsize=256)

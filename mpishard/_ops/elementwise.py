@@ -124,13 +124,17 @@ def call_ufunc(
         return tuple([finished(operands.result(block)) for block in results])
     else:
         blocks = [operands.new_block(dtype) for dtype in _result_dtypes(ufunc, first[: ufunc.nin], options)]
-    if blocks[0].nbytes >= _LARGE_BYTES and blocks[0].ndim > 1:
-        with reading_rows_in_place():
+    if blocks[0].nbytes >= _LARGE_BYTES and blocks[0].ndim > 1 and any(map(_is_strided, (*first, *blocks))):
+        with reading_rows_in_place(blocks[0].shape[-1]):
             _fill(ufunc, parts, blocks, where is True, options)
     else:
         _fill(ufunc, parts, blocks, where is True, options)
     results = out or [finished(operands.result(block)) for block in blocks]
     return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+def _is_strided(operand: Any) -> bool:
+    return type(operand) is np.ndarray and not operand.flags.c_contiguous
 
 
 def _fill(

@@ -76,7 +76,7 @@ def stencil(
         return call.results, call.is_tuple
 
     keep_temporaries_mapped()
-    with reading_rows_in_place():
+    with reading_rows_in_place(x._local.shape[-1]):
         results, is_tuple = mesh._link.agreed(run, target)
     for given, result in zip(outs, results, strict=False):
         if result is not given:

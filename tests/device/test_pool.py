@@ -28,3 +28,12 @@ def test_idle_memory_is_capped_and_given_back_on_a_miss():
     assert [memory.size >> 20 for memory in pool._idle] == [100, 100]
     larger = pool.empty((150 << 20,), BYTES)
     assert (larger.nbytes >> 20, pool._idle) == (150, [])
+
+
+@pytest.mark.skipif(pool._MOST_BYTES < 1 << 30, reason="this machine has too little memory for each core")
+def test_large_temporaries_are_kept_only_while_large_arrays_are_in_use():
+    arrays = [pool.empty((320 << 20,), BYTES) for _ in range(5)]
+    del arrays[1:]
+    assert [memory.size >> 20 for memory in pool._idle] == [320] * 3
+    arrays.clear()
+    assert pool._idle == []

@@ -9,7 +9,7 @@ from tests.support.arrays import numbered
 
 pytestmark = pytest.mark.mpi
 SHAPE = (240, 120)
-SMALL_BYTES = 256  # scalars and counts; a row has 960
+SMALL_BYTES = 128  # scalars and counts, for each rank; a row has 960
 
 ALIGNED = {
     "operators": lambda x, y: 2 * x + x * y - 1 < y,
@@ -79,11 +79,11 @@ def test_a_collective_waits_once_for_each_mpi_call_and_never_launches_by_row(cou
 
 
 @pytest.mark.parametrize("name", VALUE_DEPENDENT)
-def test_only_scalars_and_counts_cross_to_the_host(counted, simulated, name):
+def test_only_scalars_and_counts_cross_to_the_host(counted, simulated, mesh, name):
     if not simulated.machine.mpi_is_aware:
         pytest.skip("needs a CUDA-aware MPI")
     seen = counted(VALUE_DEPENDENT[name])
-    assert seen["uploaded"] + seen["downloaded"] <= SMALL_BYTES
+    assert seen["uploaded"] + seen["downloaded"] <= SMALL_BYTES * (1 + mesh.size)
 
 
 def test_index_arrays_are_checked_though_cupy_would_wrap_them(mesh, simulated):

@@ -77,7 +77,7 @@ def test_a_stencil_that_communicates_is_refused(mesh):
 )
 def test_what_grows_from_one_row_is_spread_again(meshes, grow):
     whole = numbered((8, 48))
-    for mesh in meshes:
+    for mesh in meshes[:3]:  # a third mesh axis would hold copies
         result = grow(ms.distribute(whole, mesh))
         assert_array_equal(result, grow(whole))
         assert result.local.size == result.size // mesh.size
