@@ -124,6 +124,26 @@ def fetch_slivers(mesh: DeviceMesh, source: Array, layout: Layout, plan: Plan, *
     return arrived
 
 
+def dealt_from_owner(mesh: DeviceMesh, source: Array, layout: Layout, target: Layout) -> Array:
+    """This rank's block of an owned vector that `target` splits forwards over a line. Needs no plan, so no cache."""
+    link, bounds, owner = mesh._link, target._splits[0].bounds, layout._owned[0][1]
+    start, stop = bounds[link.rank : link.rank + 2]
+    sends, receives = [], []
+    if link.rank == owner:
+        block = source[start:stop]
+        for peer in range(link.size):
+            if peer != owner and bounds[peer] < bounds[peer + 1]:
+                sends.append(Parcel(peer, source[bounds[peer] : bounds[peer + 1]], True))
+    else:
+        block = mesh._device.empty((stop - start,), source.dtype)
+        if start < stop:
+            receives.append(Parcel(owner, block, True))
+    with link.step(source.dtype, layout, target):
+        if sends or receives:
+            transfer(link.transport, mesh._device, sends, receives)
+    return block
+
+
 def exchange_between_meshes(
     mesh: DeviceMesh,
     source: Array,

@@ -14,7 +14,7 @@ from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
-from mpishard._engine.exchange import fetch_slivers
+from mpishard._engine.exchange import dealt_from_owner, fetch_slivers
 from mpishard._engine.reduce import sum_of_scalars
 from mpishard._layout.contraction import Labels
 from mpishard._layout.plans import plan_exchange
@@ -37,6 +37,12 @@ def _as_vectors(product: Callable[[Array, Array], Any], a: Any, b: Any) -> Any:
     staying, moving = (b, a) if second_stays else (a, b)
     if staying._layout._copying:
         return None
+    split = staying._layout._splits[0]
+    if len(mesh._shape) == 1 and moving._layout._owned and split.mesh_axes and not split.reversed:
+        # A row of a matrix, as in a triangular solve, where no two steps have the same layouts.
+        dealt = dealt_from_owner(mesh, moving._local, moving._layout, staying._layout)
+        part = product(dealt, b._local) if second_stays else product(a._local, dealt)
+        return sum_of_scalars(mesh, (0,), part, first, second)
     plan, mine = plan_exchange(moving._layout, staying._layout, mesh._rank), staying._local
     pairs = [(moving._local[plan.kept[0]], mine[plan.kept[1]]) if plan.kept else (moving._local[:0], mine[:0])]
     for index, piece in enumerate(fetch_slivers(mesh, moving._local, moving._layout, plan, staying._layout)):

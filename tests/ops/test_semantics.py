@@ -302,3 +302,14 @@ def test_np_save_and_load(mesh, rows, whole, mpi_tmp_path):
     np.save(mpi_tmp_path / "rows", rows)
     assert np.array_equal(np.load(mpi_tmp_path / "rows.npy"), whole)
     assert np.array_equal(host(dnp.load(mpi_tmp_path / "rows.npy").local), whole[rows.local_slices])
+
+
+def test_rows_times_vectors_of_every_length(meshes):
+    whole = numbered((9, 9)) * (1 + 2j)
+    for mesh in meshes:
+        a, b = ms.distribute(whole, mesh), ms.distribute(whole[0], mesh)
+        for i in range(9):
+            for product in (np.matmul, np.vdot):
+                assert product(a[i, :i], b[:i]) == product(whole[i, :i], whole[0, :i])
+                assert product(b[i:], a[i, ::-1][i:]) == product(whole[0, i:], whole[i, ::-1][i:])
+                assert product(b[::-1], a[i]) == product(whole[0, ::-1], whole[i])
