@@ -11,7 +11,11 @@ from mpishard._device.interface import Array
 DETACHED: dict[int, tuple[weakref.ref[Any], weakref.ref[Any]]] = {}
 
 
-def mark(copy: object, source: Array) -> None:
+def mark(copy: object, original: object, source: Array) -> None:
+    """`source` is the block of `original`, which may be such a copy itself."""
+    pass_on(original, copy)
+    if id(copy) in DETACHED:
+        return
     while isinstance(source.base, type(source)):
         source = source.base
     _enter(copy, weakref.ref(source))
@@ -30,8 +34,9 @@ def _enter(array: object, source: weakref.ref[Any]) -> None:
 def warn_before_writing(array: object) -> None:
     if (entry := DETACHED.pop(id(array), None)) and entry[1]() is not None:
         warnings.warn(
-            "this array is a copy, made by a reshape or ravel whose elements changed ranks, so unlike in NumPy the "
-            "write does not reach the array it came from. Assign it back, or ask for a copy with copy=True or flatten",
+            "this array is a copy, made by a reshape or ravel whose elements changed ranks, so the write does not "
+            "reach the array it came from, as in NumPy it might. Assign it back, or ask for a copy with "
+            "copy=True or flatten",
             RuntimeWarning,
             stacklevel=stack_level_of_user(),
         )

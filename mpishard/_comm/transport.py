@@ -144,17 +144,16 @@ class Transport:
     def all_gather(self, mine: Array | None, array: Array, runs: Runs) -> None:
         """Fill `array` with each rank's run. `mine` is None on all ranks or none: then it is in `array` already."""
         sent = runs.counts[self.rank] * array.itemsize * (self.size - 1)
+        name = "Allgather" if runs.is_even else "Allgatherv"  # MPICH's Allgatherv takes half as long again
         if type(mine) is type(array) is np.ndarray:
-            self._call(
-                "Allgatherv", sent, (_as_bytes(mine), MPI.BYTE), _in_bytes(_as_bytes(array), runs, array.itemsize)
-            )
+            self._call(name, sent, (_as_bytes(mine), MPI.BYTE), _gathered_in(_as_bytes(array), runs, array.itemsize))
             return
         if mine is None:
             buffers = _Buffers(self.is_cuda_aware, [array], [True], [True])
         else:
             buffers = _Buffers(self.is_cuda_aware, [array, mine], [False, True], [True, False])
         outgoing = MPI.IN_PLACE if mine is None else (buffers.views[1], MPI.BYTE)
-        self._call("Allgatherv", sent, outgoing, _in_bytes(buffers.views[0], runs, array.itemsize))
+        self._call(name, sent, outgoing, _gathered_in(buffers.views[0], runs, array.itemsize))
         buffers.deliver()
 
     def scatter(self, array: Array, runs: Runs, root: int) -> None:
@@ -210,3 +209,7 @@ class Transport:
 
 def _in_bytes(view: Array, runs: Runs, itemsize: int) -> list[Any]:
     return [view, [count * itemsize for count in runs.counts], [at * itemsize for at in runs.offsets], MPI.BYTE]
+
+
+def _gathered_in(view: Array, runs: Runs, itemsize: int) -> list[Any]:
+    return [view, MPI.BYTE] if runs.is_even else _in_bytes(view, runs, itemsize)

@@ -3,8 +3,9 @@
 import itertools
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import TypeAlias
+
+from mpishard._layout.caches import cached
 
 Shape: TypeAlias = tuple[int, ...]
 Box: TypeAlias = tuple[tuple[int, int], ...]
@@ -49,7 +50,7 @@ def flat_offset(box: Box, outer: Box) -> int:
     return offset
 
 
-@lru_cache(maxsize=256)
+@cached(maxsize=256)
 def chunks(shape: Shape, most: int) -> tuple[Slices, ...]:
     """Cut `shape` into consecutive C-order runs of at most `most` elements, and at least one."""
     if 0 in shape:

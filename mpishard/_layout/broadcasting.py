@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from mpishard._layout.boxes import Shape, Slices
+from mpishard._layout.caches import cached
 from mpishard._layout.layout import Layout, Split, largest_block, local_shape, make_layout, splitting_axes, with_splits
 from mpishard._layout.plans import Plan, is_local, plan_exchange
 from mpishard._layout.views import spread_from_owners, used_axes
@@ -37,7 +37,7 @@ def stretched(layout: Layout, shape: Shape) -> Layout:
     return with_splits(layout, (*map(Split.whole, shape[:extra]), *kept))
 
 
-@lru_cache(maxsize=512)
+@cached(maxsize=512)
 def narrowed(layout: Layout, shape: Shape) -> Layout:
     """The layout that an operand of `shape` needs in order to be broadcast against `layout` locally."""
     splits = layout._splits[len(layout._splits) - len(shape) :]
@@ -45,7 +45,7 @@ def narrowed(layout: Layout, shape: Shape) -> Layout:
     return make_layout(layout._mesh_shape, needed, (), layout._owned if shape else ())
 
 
-@lru_cache(maxsize=512)
+@cached(maxsize=512)
 def best_layout(layouts: tuple[Layout, ...], shape: Shape) -> Layout:
     """The smallest largest block wins, then forward order, then the leftmost."""
     candidates = [stretched(layout, shape) for layout in layouts]
@@ -72,7 +72,7 @@ def best_layout(layouts: tuple[Layout, ...], shape: Shape) -> Layout:
     return spread_from_owners(make_layout(best._mesh_shape, splits, best._partial, owned))
 
 
-@lru_cache(maxsize=1024)
+@cached(maxsize=1024)
 def align(operands: tuple[Layout, ...], destination: Layout | None, rank: int) -> Alignment:
     shape = np.broadcast_shapes(*(layout._shape for layout in (*operands, *filter(None, [destination]))))
     if destination is not None and destination._shape != shape:

@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Hashable, Sequence
-from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
+from mpishard._layout.caches import cached
 from mpishard._layout.layout import Layout, Split, largest_block, make_layout
 from mpishard._layout.placements import Owned
 from mpishard._layout.plans import is_local
@@ -18,7 +18,7 @@ class Contraction(NamedTuple):
     summed: tuple[int, ...]  # the mesh axes over which the local results are then added
 
 
-@lru_cache(maxsize=512)
+@cached(maxsize=512)
 def plan_contraction(layouts: tuple[Layout, ...], labels: tuple[Labels, ...], result: Labels) -> Contraction:
     """Each mesh axis keeps doing what it does for one of the operands; the choice that moves least wins."""
     choices: list[dict[Hashable, None]] = [{} for _ in layouts[0]._mesh_shape]

@@ -4,10 +4,11 @@ import itertools
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from mpishard._layout.boxes import Box, Shape, Slices, box_shape, intersect, slices_within
+from mpishard._layout.caches import cached
 from mpishard._layout.layout import Layout, Split, coords_of, holds, rank_of
 from mpishard._layout.views import as_slice
 
@@ -44,7 +45,7 @@ class HaloPlan(NamedTuple):
     is_local: bool  # on every rank
 
 
-@lru_cache(maxsize=256)
+@cached(maxsize=256)
 def runs_of(length: int, border: Border) -> tuple[Run, ...]:
     """The axis itself and, as in `np.pad`, its padding, except where that is constant."""
     before, after, mode = border
@@ -70,7 +71,7 @@ class _Stretch(NamedTuple):
     positions: tuple[int, int]
 
 
-@lru_cache(maxsize=256)
+@cached(maxsize=256)
 def plan_halo(
     source: Layout,
     target: Layout,
@@ -180,7 +181,7 @@ class Strip(NamedTuple):
     inside: Slices | None  # the window within the local source, if it lies there whole
 
 
-@lru_cache(maxsize=16)
+@cached(maxsize=16)
 def strips(box: Box, held: Box, reach: tuple[tuple[int, int], ...], most: int) -> tuple[Strip, ...]:
     """`box` in parts of about `most` elements: cut along the first axes, but never much thinner than the halo."""
     lengths = list(box_shape(box))

@@ -5,17 +5,18 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from mpishard._layout.boxes import Box, Shape, Slices, box_shape
+from mpishard._layout.caches import FEW, cached, charge
 from mpishard._layout.placements import Owned, Partial, Placement, Replicate, Shard
 
 
-@lru_cache(maxsize=1024)
+@cached(maxsize=1024)
 def coords_of(rank: int, mesh_shape: Shape) -> tuple[int, ...]:
     """Mesh ranks run in C order."""
     coords = []
@@ -54,7 +55,7 @@ class Split(NamedTuple):
         return Split(mesh_axes, (0, *itertools.accumulate(sizes)))
 
     @staticmethod
-    @lru_cache(maxsize=256)
+    @cached(maxsize=256)
     def even(mesh_axes: tuple[int, ...], length: int, mesh_shape: Shape) -> Split:
         return Split.of_sizes(mesh_axes, even_sizes(length, math.prod(mesh_shape[axis] for axis in mesh_axes)))
 
@@ -179,11 +180,13 @@ def make_layout(
         layout._mesh_shape, layout._splits, layout._partial, layout._owned = key
         layout._shape, layout._is_plain = tuple(shape), bool(shape) and not key[2]
         layout._splitting, layout._copying = _roles(len(mesh_shape), splitting, key[3])
+        if splitting and (blocks := math.prod(mesh_shape)) > FEW:
+            charge(min(blocks, sum(len(split.bounds) for split in canonical)))
         _interned[key] = weakref.ref(layout, functools.partial(_forget, key))
     return layout
 
 
-@lru_cache(maxsize=1024)
+@cached(maxsize=1024)
 def _roles(
     count: int, splitting: tuple[int, ...], owned: tuple[tuple[int, int], ...]
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -195,12 +198,12 @@ def with_splits(layout: Layout, splits: Iterable[Split]) -> Layout:
     return make_layout(layout._mesh_shape, splits, layout._partial, layout._owned)
 
 
-@lru_cache(maxsize=256)
+@cached(maxsize=256)
 def replicated(shape: Shape, mesh_shape: Shape) -> Layout:
     return make_layout(mesh_shape, map(Split.whole, shape))
 
 
-@lru_cache(maxsize=256)
+@cached(maxsize=256)
 def on_one_rank(shape: Shape, mesh_shape: Shape, rank: int) -> Layout:
     return make_layout(mesh_shape, map(Split.whole, shape), owned=enumerate(coords_of(rank, mesh_shape)))
 
@@ -255,20 +258,20 @@ def box_of(layout: Layout, rank: int) -> Box:
     return tuple(box)  # type: ignore[arg-type]
 
 
-@lru_cache(maxsize=1024)
+@cached(maxsize=1024)
 def local_shape(layout: Layout, rank: int) -> Shape:
     return box_shape(box_of(layout, rank))
 
 
-@lru_cache(maxsize=1024)
+@cached(maxsize=1024)
 def local_slices(layout: Layout, rank: int) -> tuple[slice, ...]:
     return tuple([slice(start, stop) for start, stop in box_of(layout, rank)])
 
 
-@lru_cache(maxsize=256)
+@cached(maxsize=256)
 def largest_block(layout: Layout) -> int:
     """The most elements that any rank holds."""
-    return math.prod(max(split.sizes) for split in layout._splits)
+    return math.prod(max(map(operator.sub, split.bounds[1:], split.bounds)) for split in layout._splits)
 
 
 # A rank; its part of a box, as slices within the box; whether that part is one C-order run both of the box and of the
@@ -276,7 +279,7 @@ def largest_block(layout: Layout) -> int:
 Overlap: TypeAlias = tuple[int, Slices, bool, bool]
 
 
-@lru_cache(maxsize=64)
+@cached(maxsize=64)
 def _strides(mesh_shape: Shape) -> tuple[int, ...]:
     return tuple(math.prod(mesh_shape[axis + 1 :]) for axis in range(len(mesh_shape)))
 

@@ -3,10 +3,10 @@
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from mpishard._layout.boxes import Box, Slices, flat_offset, intersect, is_run, slices_within, volume
+from mpishard._layout.caches import FEW, cached, charge
 from mpishard._layout.layout import (
     Layout,
     Overlap,
@@ -43,11 +43,12 @@ class Runs(NamedTuple):
 
     counts: tuple[int, ...]
     offsets: tuple[int, ...]
+    is_even: bool = False  # known to be equal, and in rank order
 
     @staticmethod
     def of_counts(counts: Sequence[int]) -> "Runs":
         """Pieces that follow each other in rank order."""
-        return Runs(tuple(counts), (0, *itertools.accumulate(counts[:-1])))
+        return Runs(tuple(counts), (0, *itertools.accumulate(counts[:-1])), min(counts) == max(counts))
 
 
 class Gathering(NamedTuple):
@@ -65,7 +66,7 @@ def piece_between(peer: int, mine: Box, theirs: Box) -> Piece | None:
     return Piece(peer, slices_within(common, mine), is_run(common, mine) and is_run(common, theirs))
 
 
-@lru_cache(maxsize=512)
+@cached(maxsize=512)
 def plan_exchange(source: Layout, target: Layout, rank: int) -> Plan:
     """Where the source has copies, a rank reads the copy at its own coordinates.
 
@@ -77,7 +78,7 @@ def plan_exchange(source: Layout, target: Layout, rank: int) -> Plan:
     )
 
 
-@lru_cache(maxsize=16)
+@cached(maxsize=16)
 def plan_between_meshes(source: Layout, target: Layout, rank: int, target_ranks: tuple[int, ...]) -> Plan:
     """The same across two meshes: source rank `r` is target rank `target_ranks[r]`. Peers are source ranks."""
     source_ranks = {theirs: ours for ours, theirs in enumerate(target_ranks)}
@@ -111,13 +112,15 @@ def _pieces(rank: int, found: Sequence[Overlap], direction: int) -> tuple[tuple[
             own = slices
         else:
             pieces.append(Piece(peer, slices, dense))
+    if len(pieces) > FEW:
+        charge(10 * len(pieces))
     if len(pieces) > 1:
         # Starting from one's neighbour keeps all ranks from addressing rank 0 at once.
         pieces.sort(key=lambda piece: (direction * (piece.peer - rank) < 0, direction * piece.peer))
     return tuple(pieces), own
 
 
-@lru_cache(maxsize=1024)
+@cached(maxsize=1024)
 def is_local(source: Layout, target: Layout) -> bool:
     """Whether the layouts' forms show that every rank already holds all that it needs."""
     return 0 in source._shape or (
@@ -126,7 +129,7 @@ def is_local(source: Layout, target: Layout) -> bool:
     )
 
 
-@lru_cache(maxsize=256)
+@cached(maxsize=256)
 def before_broadcast(source: Layout, target: Layout) -> Layout:
     """`target`, but still owned along the mesh axes that go from one owner to a copy on each index."""
     copies = copying_axes(target)
@@ -134,7 +137,7 @@ def before_broadcast(source: Layout, target: Layout) -> Layout:
     return make_layout(target._mesh_shape, target._splits, target._partial, (*target._owned, *spreading))
 
 
-@lru_cache(maxsize=256)
+@cached(maxsize=256)
 def plan_gathering(source: Layout, target: Layout, rank: int) -> Gathering | None:
     """The exchange as an Allgatherv; None, on every rank alike, unless it only makes split axes whole."""
     joined = [
@@ -153,10 +156,11 @@ def plan_gathering(source: Layout, target: Layout, rank: int) -> Gathering | Non
     return Gathering(mesh_axes, _runs(_boxes_along(source, mesh_axes, rank), outer))
 
 
-@lru_cache(maxsize=64)
+@cached(maxsize=64)
 def gathered_pieces(source: Layout, target: Layout, mesh_axes: tuple[int, ...], rank: int) -> tuple[Slices, ...]:
     """Where within this rank's target the pieces of a `Gathering` lie."""
     outer = box_of(target, rank)
+    charge(10 * math.prod(source._mesh_shape[axis] for axis in mesh_axes))
     return tuple(slices_within(box, outer) for box in _boxes_along(source, mesh_axes, rank))
 
 
@@ -164,7 +168,7 @@ def _boxes_along(layout: Layout, mesh_axes: tuple[int, ...], rank: int) -> list[
     return [box_of(layout, peer) for peer in ranks_along(mesh_axes, rank, layout._mesh_shape)]
 
 
-@lru_cache(maxsize=256)
+@cached(maxsize=256)
 def plan_scattering(source: Layout, target: Layout) -> tuple[int, Runs] | None:
     """The root and pieces of a Scatterv, if one rank holds the source and each piece is a run with one reader."""
     mesh_shape = source._mesh_shape

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import TypeAlias
 
 from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard._layout.boxes import Shape
+from mpishard._layout.caches import cached
 from mpishard._layout.layout import (
     Layout,
     Split,
@@ -120,7 +120,7 @@ def _listed(placements: object, ndim: int, mesh_shape: Shape) -> tuple[Placement
     return listed
 
 
-@lru_cache(maxsize=256)
+@cached(maxsize=256)
 def _even_layout(shape: Shape, mesh_shape: Shape, placements: tuple[Placement, ...]) -> Layout:
     mesh_axes: list[tuple[int, ...]] = [()] * len(shape)
     partial, owned = [], []

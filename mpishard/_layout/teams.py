@@ -1,28 +1,33 @@
 """Which ranks contribute to a reduction or a scan, and in which order."""
 
 import itertools
-from functools import lru_cache
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from mpishard._layout.caches import cached
 from mpishard._layout.layout import Layout, Split, make_layout, rank_of, with_splits
 
 
 class Team(NamedTuple):
     mesh_axes: tuple[int, ...]  # ascending
     # Among the ranks along those axes, the ones with elements, in array order. None means all, in rank order.
-    members: tuple[int, ...] | None = None
+    members: Sequence[int] | None = None
 
 
-@lru_cache(maxsize=512)
+@cached(maxsize=512)
 def team_for(layout: Layout, axes: tuple[int, ...], reaches_all: bool = False) -> Team:
     """The ranks that share these array axes; with `reaches_all`, also those that `Owned` leaves out."""
     mesh_shape = layout._mesh_shape
     splits = [layout._splits[axis] for axis in axes]
+    owned = dict(layout._owned if reaches_all else ())
+    mesh_axes = tuple(sorted([*owned, *(axis for split in splits for axis in split.mesh_axes)]))
+    for split in splits:
+        if split.mesh_axes == mesh_axes and (span := _span(split)) and all(split.length for split in splits):
+            return Team(mesh_axes, None if span == range(len(split.bounds) - 1) else span)
     choices = [
         [split.holder_of(block, mesh_shape) for block in split.blocks_meeting(0, split.length)] for split in splits
     ]
-    owned = dict(layout._owned if reaches_all else ())
-    mesh_axes = tuple(sorted([*owned, *(axis for split in splits for axis in split.mesh_axes)]))
     lengths = tuple(mesh_shape[axis] for axis in mesh_axes)
     members = []
     for holders in itertools.product(*choices):
@@ -32,7 +37,17 @@ def team_for(layout: Layout, axes: tuple[int, ...], reaches_all: bool = False) -
     return Team(mesh_axes, None if members == list(range(everyone)) else tuple(members))
 
 
-@lru_cache(maxsize=512)
+def _span(split: Split) -> range | None:
+    """The holders of the blocks with elements, if those follow each other: on a large mesh, far the quicker way."""
+    bounds = split.bounds
+    first, stop = bisect_right(bounds, 0) - 1, bisect_left(bounds, split.length)
+    if len(set(bounds)) != stop - first + 1:
+        return None
+    last = len(bounds) - 2
+    return range(last - first, last - stop, -1) if split.reversed else range(first, stop)
+
+
+@cached(maxsize=512)
 def one_per_block(layout: Layout, axes: tuple[int, ...]) -> Layout:
     """The layout of the blocks' totals: along `axes`, one element for each block that has any."""
     splits = list(layout._splits)
@@ -42,7 +57,7 @@ def one_per_block(layout: Layout, axes: tuple[int, ...]) -> Layout:
     return with_splits(layout, splits)
 
 
-@lru_cache(maxsize=512)
+@cached(maxsize=512)
 def reduced(layout: Layout, axes: tuple[int, ...], keepdims: bool) -> Layout:
     """The result is replicated over the mesh axes that were reduced; a 0-d one over all."""
     splits = [

@@ -4,10 +4,11 @@ import itertools
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, TypeAlias
 
 from mpishard._layout.boxes import Shape
+from mpishard._layout.caches import cached
 from mpishard._layout.layout import Layout, Split, coords_of, make_layout, splitting_axes, with_splits
 
 # One entry for each leading axis, and None for each new one. A slice is what `slice.indices` gives.
@@ -17,7 +18,7 @@ BasicKey: TypeAlias = tuple[int | tuple[int, int, int] | None, ...]
 _split = partial(tuple.__new__, Split)  # a third of the cost of Split(), for loops over ever-new slices
 
 
-@lru_cache(maxsize=512)
+@cached(maxsize=512)
 def indexed(layout: Layout, key: BasicKey, rank: int) -> tuple[Layout, tuple[Any, ...]]:
     """The view's layout, and the key that makes it from `rank`'s local array if that rank holds a part."""
     mesh_shape = layout._mesh_shape
@@ -74,7 +75,7 @@ def as_slice(indices: range, origin: int = 0) -> slice:
     return slice(indices.start - origin, None if stop < 0 else stop, indices.step)
 
 
-@lru_cache(maxsize=256)
+@cached(maxsize=256)
 def permuted(layout: Layout, axes: tuple[int, ...]) -> Layout:
     return with_splits(layout, [layout._splits[axis] for axis in axes])
 
@@ -100,7 +101,7 @@ def split_on_one_axis(like: Layout, shape: Shape, axis: int) -> Layout:
     )
 
 
-@lru_cache(maxsize=256)
+@cached(maxsize=256)
 def with_whole_axes(layout: Layout, axes: tuple[int, ...], spared: tuple[int, ...] = ()) -> Layout | None:
     """A layout in which these axes are not split, as their mesh axes split others; None if no other can take them."""
     splits = list(layout._splits)
@@ -116,7 +117,7 @@ def with_whole_axes(layout: Layout, axes: tuple[int, ...], spared: tuple[int, ..
     return with_splits(layout, splits)
 
 
-@lru_cache(maxsize=256)
+@cached(maxsize=256)
 def reshaped_in_place(layout: Layout, shape: Shape) -> Layout | None:
     """The layout in which each block, reshaped, is a block of the reshaped array; None if there is none."""
     splits = [Split.whole(length) for length in shape]

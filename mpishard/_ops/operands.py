@@ -49,7 +49,9 @@ def plain(value: Any, mesh: DeviceMesh, dtype: Any = None) -> Array:
 
 def holds_distributed(value: Any) -> bool:
     """Whether `value` is a DistArray, or nested lists with one among their items."""
-    return isinstance(value, DistArray) or (isinstance(value, (list, tuple)) and any(map(holds_distributed, value)))
+    if not isinstance(value, (list, tuple)):
+        return isinstance(value, DistArray)
+    return not {float, int}.issuperset(map(type, value)) and any(map(holds_distributed, value))
 
 
 def stacked(value: Any) -> Any:

@@ -34,8 +34,8 @@ def reshape(
     if layout is not None:
         return _in_place(a.__copy__(), layout)
     result = _moved(summed(a), shape)
-    if not copy and a._local.size and _is_in_c_order(a):
-        detached.mark(result, a._local)
+    if not copy and _is_in_c_order(a):
+        detached.mark(result, a, a._local)
     return result
 
 
@@ -47,11 +47,15 @@ def _is_in_c_order(x: DistArray) -> bool:
 def _is_fortran(x: DistArray, order: Any) -> bool:
     np.empty(0).ravel(order)  # for NumPy's own checks
     order = (order or "C").upper()
-    if order in ("A", "K") and not x._mesh._link.holds_everywhere(_is_in_c_order(x), x._layout):
-        raise ValueError(
-            f"order={order!r} follows memory, in which a transposed DistArray has no order; use 'C' or 'F'"
-        )
-    return bool(order == "F")
+    long_axes = [split for split in x._layout._splits if split.length > 1]
+    if order not in ("A", "K") or len(long_axes) < 2:
+        return bool(order == "F")
+    # Blocks that are one element thick say nothing by their strides.
+    if any(max(split.sizes) == 1 for split in long_axes) or not x._mesh._link.holds_everywhere(
+        _is_in_c_order(x), x._layout
+    ):
+        raise ValueError(f"order={order!r} follows memory, in which this array has no order; use 'C' or 'F'")
+    return False
 
 
 def reshaped(x: DistArray, shape: Shape) -> DistArray:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mpishard._array import detached
 from mpishard._array.distarray import DistArray, read_only, wrap
 from mpishard._array.registry import FALLBACK, IMPLEMENTATIONS, NoDistributedForm, dispatch, implements
 from mpishard._device.interface import Array
@@ -178,6 +179,7 @@ def fill(x: DistArray, value: Any) -> None:
 
 def _same_blocks(x: DistArray, block: Array) -> DistArray:
     view = wrap(block, x._layout, x._mesh)
+    detached.pass_on(x, view)
     return view if x._is_writeable else read_only(view)
 
 

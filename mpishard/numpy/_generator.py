@@ -8,6 +8,7 @@ import numpy as np
 
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
+from mpishard._comm.settings import settings
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
 from mpishard._layout.layout import Split, box_of, make_layout
@@ -50,6 +51,11 @@ def _shape_of(size: Any, *parameters: Any) -> tuple[int, ...] | None:
     return as_shape(size)
 
 
+def _near(where: dict[str, Any], *arrays: Any) -> dict[str, Any]:
+    """`where`, with the mesh of any DistArray among `arrays` as the default."""
+    return {"mesh": next((x.mesh for x in arrays if isinstance(x, DistArray)), None)} | where
+
+
 def _filled(result: DistArray, out: DistArray | None) -> DistArray:
     if out is None:
         return result
@@ -69,7 +75,16 @@ class Generator:
     def __init__(self, bit_generator: np.random.PCG64 | np.random.PCG64DXSM) -> None:
         if not isinstance(bit_generator, (np.random.PCG64, np.random.PCG64DXSM)):
             raise TypeError(f"{type(bit_generator).__name__} cannot skip to a rank's part of its stream; use PCG64")
-        self._serial = np.random.Generator(bit_generator)
+        self._generator = np.random.Generator(bit_generator)
+
+    @property
+    def _serial(self) -> np.random.Generator:
+        if settings.blocks_module is not None:
+            raise RuntimeError(
+                "a shared generator cannot be used within the func of stencil or map_shards, as the ranks would "
+                "draw unequally; draw a DistArray beforehand and pass it, or make a generator within func"
+            )
+        return self._generator
 
     @property
     def bit_generator(self) -> Any:
@@ -122,7 +137,7 @@ class Generator:
             raise OverflowError("high - low range exceeds valid bounds")
         if np.any(width < 0):
             raise ValueError("high - low < 0")
-        return _scaled(self.random(shape, **where), width, low)
+        return _scaled(self.random(shape, **_near(where, low, high)), width, low)
 
     def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Any = None, **where: Any) -> Any:
         if out is not None:
@@ -134,7 +149,7 @@ class Generator:
             return self._serial.normal(on_host(loc), on_host(scale))
         if np.any(np.less(scale, 0)):
             raise ValueError("scale < 0")
-        return _scaled(self.standard_normal(shape, **where), scale, loc)
+        return _scaled(self.standard_normal(shape, **_near(where, loc, scale)), scale, loc)
 
     def integers(
         self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False, **where: Any
@@ -207,7 +222,7 @@ class Generator:
         placements: Placements,
     ) -> DistArray:
         """The same values for distributed parameters, of which each rank fetches whole blocks of the flat index."""
-        shape = _shape_of(size, *parameters.values()) or ()
+        key, shape = self.bit_generator.random_raw(2).tolist(), _shape_of(size, *parameters.values()) or ()
         total = math.prod(shape)
         blocks = Split.even(tuple(range(len(mesh._shape))), -(-total // _BLOCK), mesh._shape)
         flat = make_layout(mesh._shape, [blocks._replace(bounds=tuple(min(total, n * _BLOCK) for n in blocks.bounds))])
@@ -218,7 +233,6 @@ class Generator:
             else np.broadcast_to(on_host(value), stop - start)
             for label, value in parameters.items()
         }
-        key = self.bit_generator.random_raw(2).tolist()
 
         def draw() -> Array:
             parts = []
@@ -244,7 +258,10 @@ class Generator:
             names = _PARAMETERS[name].split()
             named |= dict(zip([*names, "size", "dtype"], args, strict=False))
             parameters = {key: named.pop(key) for key in names if key in named}
-            return self._in_blocks(name, parameters, named.pop("size", None), named, mesh, placements)
+            size, out = named.pop("size", None), named.pop("out", None)
+            if out is not None:
+                size, mesh = out.shape if size is None else size, mesh or out.mesh
+            return _filled(self._in_blocks(name, parameters, size, named, mesh, placements), out)
 
         return distribution
 

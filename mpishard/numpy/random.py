@@ -8,6 +8,7 @@ from typing import Any as _Any
 import numpy as _numpy
 
 from mpishard._comm.mesh import mesh_or_default as _mesh_or_default
+from mpishard._comm.settings import settings as _settings
 from mpishard.numpy._generator import Generator
 
 __all__ = ["Generator", "default_rng", "rand", "randint", "randn", "random_sample", "seed"]
@@ -18,6 +19,8 @@ def default_rng(seed: _Any = None) -> Generator:
     """As `numpy.random.default_rng`. Local; but collective without a seed, as the default mesh agrees on one."""
     if isinstance(seed, Generator):
         return seed
+    if _settings.blocks_module is not None:
+        return _numpy.random.default_rng(seed)  # type: ignore[return-value]
     if seed is None:
         seed = _mesh_or_default(None)._link.from_root(lambda: _numpy.random.SeedSequence().entropy, 0)
     return Generator(_numpy.random.default_rng(seed).bit_generator)  # type: ignore[arg-type]
@@ -25,6 +28,10 @@ def default_rng(seed: _Any = None) -> Generator:
 
 def seed(seed: _Any = None) -> None:
     """Seed the generator behind this module's functions."""
+    if _settings.blocks_module is not None:
+        raise RuntimeError(
+            "the shared generator cannot be used within the func of stencil or map_shards; use default_rng"
+        )
     _shared[:] = [default_rng(seed)]
 
 

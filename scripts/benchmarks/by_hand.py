@@ -1,5 +1,6 @@
 """What a careful user writes with mpi4py and NumPy or CuPy. As in the libraries, each call allocates its result."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -35,6 +36,12 @@ class ByHand:
 
     def mine(self, a: Any, axis: int = 0) -> Any:
         return self.xp.asarray(np.array_split(a, size, axis)[rank].copy())
+
+    def empty(self, purpose: str, shape: Any, dtype: Any = float) -> Any:
+        return self.xp.empty(shape, dtype)
+
+    def local(self, piece: Piece) -> Any:
+        return piece.local
 
     def whole(self, piece: Any) -> Any:
         local, axis = piece if isinstance(piece, Piece) else (piece, 0)
@@ -76,13 +83,16 @@ class ByHand:
         runs = list(zip(along(0, counts), shapes, strict=True))
 
         def gather(send: Any, receive: Any) -> None:
-            comm.Allgatherv(send, (receive, counts))
+            if len(set(counts)) == 1:
+                comm.Allgather(send, receive)
+            else:
+                comm.Allgatherv(send, (receive, counts))
 
         def by_columns() -> Any:
-            flat = self.mpi(gather, x, xp.empty(a.size))
-            return xp.concatenate([flat[run].reshape(shape) for run, shape in runs], axis)
+            flat = self.mpi(gather, x, self.empty("flat", a.size))
+            return xp.concatenate([flat[run].reshape(shape) for run, shape in runs], axis, self.empty("whole", a.shape))
 
-        return by_columns if axis else lambda: self.mpi(gather, x, xp.empty(a.shape))
+        return by_columns if axis else lambda: self.mpi(gather, x, self.empty("whole", a.shape))
 
     def transposer(self, shape: tuple[int, ...]) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
         """From split rows to split columns, and back."""
@@ -92,10 +102,10 @@ class ByHand:
         blocks = list(zip(along(0, leaving), along(1, columns), [(rows[rank], n, *rest) for n in columns], strict=True))
 
         def there(x: Any) -> Any:
-            flat = self.xp.empty(x.size, x.dtype)
+            flat = self.empty("flat", x.size, x.dtype)
             for run, block, block_shape in blocks:
                 flat[run].reshape(block_shape)[...] = x[block]
-            result = self.xp.empty((shape[0], columns[rank], *rest), x.dtype)
+            result = self.empty("columns", (shape[0], columns[rank], *rest), x.dtype)
             return self.mpi(lambda send, receive: comm.Alltoallv((send, leaving), (receive, arriving)), flat, result)
 
         def back(x: Any) -> Any:
@@ -188,6 +198,26 @@ class ByHand:
             return total[0]
 
         return lambda: sum(map(product, range(1, len(a))))
+
+
+class Reusing:
+    """The hand-written moves of data, with buffers that are allocated once: each call overwrites the last result."""
+
+    def __init__(self, xp: Any, is_cuda_aware: bool) -> None:
+        self._arguments = xp, is_cuda_aware
+        self.whole, self.local = self._fresh().whole, self._fresh().local
+
+    def _fresh(self) -> ByHand:
+        hand = ByHand(*self._arguments)
+        xp = hand.xp
+        hand.empty = functools.cache(lambda purpose, shape, dtype=float: xp.empty(shape, dtype))
+        return hand
+
+    def unshard(self, a: Any, axis: int) -> Run:
+        return self._fresh().unshard(a, axis)
+
+    def reshard(self, a: Any) -> Run:
+        return self._fresh().reshard(a)
 
 
 class Copy:

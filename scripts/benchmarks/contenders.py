@@ -115,6 +115,9 @@ class Mpishard(WithTransforms):
     def whole(self, x: Any) -> Any:
         return ms.unshard(x)
 
+    def local(self, x: Any) -> Any:
+        return x.local
+
     def reshard(self, a: Any) -> Run:
         x = self.put(a, 0)
         return lambda: x.redistribute([ms.Shard(1)])
@@ -155,6 +158,9 @@ class Heat(WithTransforms):
     def whole(self, x: Any) -> Any:
         return self.xp.resplit(x, None).larray
 
+    def local(self, x: Any) -> Any:
+        return x.larray
+
     def reshard(self, a: Any) -> Run:
         x = self.put(a, 0)
         return lambda: self.xp.resplit(x, 1)
@@ -179,6 +185,9 @@ class DTensor(Global):
 
     def whole(self, x: Any) -> Any:
         return x.full_tensor() if isinstance(x, self.dt.DTensor) else x
+
+    def local(self, x: Any) -> Any:
+        return x.to_local()
 
     def sum(self, a: Any) -> Run:
         x = self.put(a, 0)
@@ -209,6 +218,9 @@ class Mpi4pyFft:
         for where, piece in pieces:
             whole[where] = piece
         return whole
+
+    def local(self, x: Any) -> Any:
+        return x
 
     def _filled(self, x: Any, a: Any) -> Any:
         x[:] = a[x.local_slice()]
@@ -252,6 +264,9 @@ class PylopsMpi:
 
     def whole(self, x: Any) -> Any:
         return x.asarray()
+
+    def local(self, x: Any) -> Any:
+        return x.local_array
 
     def add(self, a: Any) -> Run:
         x = self.array.to_dist(a)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import mpishard as ms
-from mpishard._layout import broadcasting, halos, layout, plans, requests, views
+from mpishard._layout import broadcasting, caches, halos, layout, plans, requests, teams, views
 
 Steps = tuple[Callable[[], tuple[Any, ...]], Callable[..., object]]  # make the layouts; plan with them
 
@@ -33,18 +33,13 @@ def operations(ranks: int) -> dict[str, Steps]:
     return {
         "halo exchange": (lambda: (pencil(0, 1),), lambda a: halos.plan_halo(a, a, ((-1, 1),) * 3, border, rank)),
         "shifted slice": (
-            lambda: (shifted(2, line[0]), shifted(0, -2), shifted(1, -1)),
-            lambda a, b, out: broadcasting.align((a, b), out, rank),
+            lambda: (shifted(2, line[0]), shifted(0, -2)),
+            lambda a, b: broadcasting.align((a, b), None, rank),
         ),
+        "a reduction's team": (lambda: (shifted(9, line[0]),), lambda a: teams.team_for(a, (0, 1), True)),
         "pencil transpose": (lambda: (pencil(0, 1), pencil(0, 2)), lambda a, b: plans.plan_exchange(a, b, rank)),
         "unshard": (lambda: (rows(), layout.replicated(line, (ranks,))), lambda a, b: plans.plan_gathering(a, b, rank)),
     }
-
-
-def forget() -> None:
-    for module in (broadcasting, halos, layout, plans, requests, views):
-        for function in (*vars(module).values(), layout.Split.even):
-            getattr(function, "cache_clear", int)()
 
 
 def seconds(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
@@ -56,11 +51,11 @@ def seconds(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
 def measure(make: Callable[[], tuple[Any, ...]], plan: Callable[..., object]) -> list[float]:
     rounds = []
     for _ in range(5):
-        forget()
+        caches.clear()
         making, layouts = seconds(make)
         rounds.append((making, seconds(plan, *layouts)[0], seconds(plan, *layouts)[0]))
         del layouts
-    forget()
+    caches.clear()
     tracemalloc.start()
     plan(*make())
     peak = tracemalloc.get_traced_memory()[1]

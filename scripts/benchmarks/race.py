@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from by_hand import ByHand, Copy
+from by_hand import ByHand, Copy, Reusing
 from contenders import PEERS, Mpishard, Run, Serial
 from mpi4py import MPI
 from work import CASES, Case
@@ -39,12 +39,14 @@ def clock(run: Run, calls: int, wait: Callable[[], object]) -> float:
 
 
 def is_right(contender: Any, case: Case, result: Any, expected: Any) -> bool:
+    is_placed = case.kind != "reshard" or len(contender.local(result)) == case.shape[0]
     if case.kind != "unshard" and not isinstance(result, float):
         result = contender.whole(result)
     found = np.asarray(
         result.get() if hasattr(result, "__cuda_array_interface__") or hasattr(result, "set") else result
     )
-    agrees = found.shape == np.shape(expected) and (np.array_equal(found, expected) or np.allclose(found, expected))
+    same = np.array_equal if case.kind in (*Serial.only_moves_data, "sort") else np.allclose
+    agrees = is_placed and found.shape == np.shape(expected) and same(found, expected)
     return comm.allreduce(bool(agrees), MPI.LAND)
 
 
@@ -91,7 +93,7 @@ def draw(results: dict[str, Times], others: list[str], title: str, path: str) ->
 
     figure = Figure(figsize=(8, 1.5 + 0.22 * len(results)), layout="constrained")
     axes = figure.subplots()
-    for other, marker in zip(others, "os|^vDP", strict=False):
+    for other, marker in zip(others, "osx|^vDP", strict=False):
         found = {
             name: times[other] / times["mpishard"]
             for name, times in results.items()
@@ -124,7 +126,8 @@ def main() -> None:
     ours = Mpishard(args.device)
     xp = np if args.device == "cpu" else importlib.import_module("cupy")
     wait = int if xp is np else lambda: xp.cuda.get_current_stream().synchronize()
-    contenders = {"mpishard": ours, "by hand": ByHand(xp, ours.mesh._link.transport.is_cuda_aware), "copy": Copy(xp)}
+    aware = ours.mesh._link.transport.is_cuda_aware
+    contenders = {"mpishard": ours, "by hand": ByHand(xp, aware), "reusing": Reusing(xp, aware), "copy": Copy(xp)}
     for name, peer in PEERS.items() if xp is np and not args.no_peers else ():
         with contextlib.suppress(ImportError):
             contenders[name] = peer()

@@ -140,7 +140,8 @@ def test_a_length_that_does_not_divide(mesh):
 def test_the_collectives_are_scatterv_and_allgatherv(mesh):
     with ms.trace() as seen:
         ms.unshard(ms.shard_and_stack([np.ones((mesh.size, 4))] * 2, mesh))
-    assert [call.pattern for call in seen.calls] == ["bcast", "Scatterv", "Scatterv", "Allgatherv"]
+        ms.unshard(ms.distribute(np.ones(mesh.size + 1), mesh, root=None))
+    assert [call.pattern for call in seen.calls] == ["bcast", "Scatterv", "Scatterv", "Allgather", "Allgatherv"]
 
 
 def test_unshard_into_a_memory_map(mesh, tmp_path):

@@ -9,11 +9,14 @@ import numpy as np
 import pytest
 
 import mpishard as ms
+from mpishard._layout import caches
 from mpishard._layout.boxes import chunks, first_gap, is_run
 from mpishard._layout.drawing import describe_ranks, draw
 from mpishard._layout.layout import Split, local_shape, local_slices, make_layout, with_splits
 from mpishard._layout.plans import plan_between_meshes, plan_exchange
 from mpishard._layout.requests import layout_for
+from mpishard._layout.teams import team_for
+from mpishard._layout.views import indexed
 from tests.support.arrays import expected_slices, numbered, random_placements
 
 MESHES = [(1,), (5,), (300,), (12, 17), (2, 3), (5, 6, 7)]
@@ -164,3 +167,18 @@ def test_drawing():
     assert "axis 0, 2:4" in draw(layout_for((4, 4, 4), (2, 2, 2), None))
     assert len(draw(layout_for((10**6, 10**6), (256, 256), None))) < 4000
     assert describe_ranks([0, 1, 2, 3, 7, 9, 10]) == "0-3,7,9,10"
+
+
+def test_caches_let_go_of_large_layouts(monkeypatch):
+    monkeypatch.setattr(caches, "_BUDGET", 10_000)
+    rows = layout_for((4000,), (1000,), None)
+    made = [weakref.ref(indexed(rows, ((start, 4000, 1),), 0)[0]) for start in range(1, 100)]
+    assert sum(layout() is not None for layout in made) <= 11
+
+
+@pytest.mark.parametrize(
+    ("key", "members"), [((9, 30, 1), [2, 3, 4, 5, 6, 7]), ((20, 3, -1), [5, 4, 3, 2, 1]), ((0, 40, 13), [0, 3, 6, 9])]
+)
+def test_a_team_is_the_ranks_with_elements_in_array_order(key, members):
+    view = indexed(layout_for((40,), (10,), None), (key,), 0)[0]
+    assert list(team_for(view, (0,)).members) == members

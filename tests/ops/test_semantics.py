@@ -8,6 +8,7 @@ import pytest
 import mpishard as ms
 import mpishard.numpy as dnp
 from mpishard._device import pool
+from mpishard._device.host import keep_temporaries_mapped
 from mpishard._ops import contraction, sorting
 from mpishard.testing import assert_allclose, assert_array_equal
 from tests.support.arrays import host, numbered, on_device
@@ -290,6 +291,7 @@ LARGE = {
 @pytest.mark.parametrize("name", LARGE)
 def test_no_rank_holds_the_whole_array(on_host, name):
     x = dnp.random.default_rng(0).random((600, 600))
+    keep_temporaries_mapped()  # allocates once in a process
     pool._idle.clear()
     tracemalloc.start()
     LARGE[name](x)

@@ -19,7 +19,9 @@ def nothing_gathered():
         yield
 
 
-@pytest.mark.parametrize("write", [lambda y: y.fill(0), lambda y: y.__iadd__(1), lambda y: y[1:].__setitem__(2, 0)])
+@pytest.mark.parametrize(
+    "write", [lambda y: y.fill(0), lambda y: y.__iadd__(1), lambda y: y[1:].__setitem__(2, 0), lambda y: y.real.fill(0)]
+)
 def test_a_write_that_misses_the_source_of_a_reshape_warns(mesh, write):
     def columns():
         return ms.distribute(numbered((4, 12)), mesh, ms.Shard(1))
@@ -34,12 +36,15 @@ def test_a_write_that_misses_the_source_of_a_reshape_warns(mesh, write):
 
 
 def test_orders_of_ravel(mesh):
-    whole = numbered((12, 5))
+    whole = numbered((24, 5))
     x = ms.distribute(whole, mesh)
     for order in ("f", "K", "A", None):
         assert_array_equal(x.ravel(order), whole.ravel(order))
     with pytest.raises(ValueError, match="use 'C' or 'F'"):
         ms.distribute(numbered((24, 5)), mesh).T.ravel("K")
+    if mesh.size > 1:
+        with pytest.raises(ValueError, match="use 'C' or 'F'"):
+            ms.distribute(numbered((mesh.size, 5)), mesh).T.ravel("K")
     with pytest.raises(ValueError, match="order"):
         x.flatten("Z")
 
@@ -62,7 +67,7 @@ def test_a_stencil_that_communicates_is_refused(mesh):
     with pytest.raises(RuntimeError, match="cannot communicate"):
         ms.stencil(lambda a: a * weights.sum(), x, halo=0)
     with pytest.raises(RuntimeError, match="cannot make a DistArray"):
-        ms.stencil(lambda a: a + dnp.random.default_rng(0).random(a.shape), x, halo=0)
+        ms.stencil(lambda a: a + dnp.ones(a.shape, mesh=mesh), x, halo=0)
     assert_array_equal(ms.stencil(np.multiply, x, weights[2, ...], halo=0), np.full((13, 5), 2.0))
 
 
@@ -140,3 +145,22 @@ def test_smaller_matters(mesh):
         x.flat  # noqa: B018
     with pytest.raises(AttributeError, match="default_rng"):
         dnp.random.get_state()
+
+
+@pytest.mark.parametrize(
+    "draw", [lambda r, n: r.normal(), lambda r, n: r.normal(size=n), lambda r, n: r.permutation(n)]
+)
+def test_functions_of_blocks_cannot_draw_from_a_shared_generator(grid, on_host, draw):
+    x, shared = dnp.zeros((7, 5), mesh=grid), dnp.random.default_rng(0)
+    for apply in (ms.map_shards, lambda func, x: ms.stencil(func, x, halo=0)):
+        with pytest.raises(RuntimeError, match="shared generator"):
+            apply(lambda block: block + draw(shared, block.shape[1]), x)
+        assert apply(lambda block: block + draw(dnp.random.default_rng(0), block.shape[1]), x).shape == x.shape
+    assert shared.random() == np.random.default_rng(0).random()
+
+
+def test_draws_follow_the_mesh_of_their_arrays(grid):
+    x, generator = dnp.ones((7, 5), mesh=grid), dnp.random.default_rng(0)
+    assert generator.normal(x).mesh == generator.uniform(0, x).mesh == grid
+    assert generator.standard_gamma(2.0, out=x) is x
+    assert x.std() > 0

@@ -78,7 +78,7 @@ def api_reference():
             parts += [f"### {name}", f"`{name}{signature(value)}`" * bool(signature(value)), prose(value)]
             own = [(m, v) for m, v in members if m in vars(value) and not inspect.ismemberdescriptor(v)]
             for member, found in own:
-                if callable(found):
+                if callable(found) and found is not getattr(module, member, None):
                     parts += [f"#### {name}.{member}", f"`{member}{signature(found)}`", prose(found)]
             properties = [f"- `.{m}`" + f": {prose(v)}" * bool(v.__doc__) for m, v in own if not callable(v)]
             parts += [f"#### {name}'s properties", "\n".join(properties)] * bool(properties)
