@@ -76,6 +76,15 @@ def _family(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
     return _binary(ufunc), _binary(ufunc, reflected=True), _in_place(ufunc)
 
 
+def _general_family(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
+    """Without the short path, for ufuncs that need checks or that CuPy computes differently."""
+
+    def operator_method(self: Any, other: Any) -> Any:
+        return IMPLEMENTATIONS[np.ufunc](ufunc, "__call__", self, other, out=(self,))
+
+    return _general(ufunc), _general(ufunc, reflected=True), operator_method
+
+
 _power, _checked_power = _binary(np.power), _general(np.power)
 
 
@@ -89,14 +98,14 @@ class Operators:
     __sub__, __rsub__, __isub__ = _family(np.subtract)
     __mul__, __rmul__, __imul__ = _family(np.multiply)
     __truediv__, __rtruediv__, __itruediv__ = _family(np.true_divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _family(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _family(np.remainder)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _general_family(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _general_family(np.remainder)
     __lshift__, __rlshift__, __ilshift__ = _family(np.left_shift)
     __rshift__, __rrshift__, __irshift__ = _family(np.right_shift)
     __and__, __rand__, __iand__ = _family(np.bitwise_and)
     __or__, __ror__, __ior__ = _family(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _family(np.bitwise_xor)
-    __rpow__ = _binary(np.power, reflected=True)
+    __rpow__, __ipow__ = _general_family(np.power)[1:]
     __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
     __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
     __eq__: Method = _binary(np.equal)
@@ -111,9 +120,6 @@ class Operators:
         if type(exponent) is int and exponent == 2 and self.dtype.kind in "fc":
             return self * self
         return (_power if self.dtype.kind in "fc" else _checked_power)(self, exponent)
-
-    def __ipow__(self: Any, exponent: Any) -> Any:
-        return np.power(self, exponent, out=self)
 
     def __matmul__(self: Any, other: Any) -> Any:
         return NotImplemented if _declines(other) else IMPLEMENTATIONS[np.matmul](self, other)

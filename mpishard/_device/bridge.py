@@ -27,11 +27,12 @@ def scalar_of(array: Array) -> Any:
 
 def fill(target: Array, value: Any) -> None:
     """`target[...] = value` for a host scalar, converted by NumPy's rules."""
-    if not isinstance(target, np.ndarray):
-        converted = np.empty((), target.dtype)
-        converted[...] = value
-        value = converted[()]
-    target[...] = value
+    if isinstance(target, np.ndarray):
+        target[...] = value
+        return
+    converted = np.empty((), target.dtype)
+    converted[...] = value
+    device_of(target).xp.copyto(target, converted[()])  # assignment would lose the sign of -0.0
 
 
 def masked_call(
@@ -112,10 +113,11 @@ def put(target: Array, index: tuple[Array, ...], rows: Array) -> None:
 
 def apply_at(ufunc: np.ufunc, target: Array, index: tuple[Array, ...], *rows: Array) -> None:
     """`ufunc.at(target, index, *rows)`. CuPy has only some ufuncs and dtypes, so the others visit the host."""
-    if isinstance(target, np.ndarray) or (
-        ufunc is np.add and target.dtype.char in "ilILfd" and rows[0].dtype == target.dtype
-    ):
+    if isinstance(target, np.ndarray):
         ufunc.at(target, index, *rows)
+        return
+    if ufunc is np.add and target.dtype.char in "ilILfd" and rows[0].dtype == target.dtype:
+        device_of(target).xp.add.at(target, index, *rows)  # NumPy cannot hand over a tuple of indices
         return
     on_host = target.get()
     ufunc.at(on_host, tuple(part.get() for part in index), *(part.get() for part in rows))
@@ -133,3 +135,31 @@ def count_each(labels: Array, length: int, weights: Array | None = None) -> Arra
     if not labels.size:
         return xp.zeros(length, np.intp if weights is None else np.float64)
     return xp.bincount(labels, weights, length)
+
+
+def position_of(name: str, block: Array, axis: int | None = None) -> Array:
+    """`argmax` or `argmin`, keeping the axis if one is given. Of several NaN CuPy finds any, and NumPy the first."""
+    keepdims = axis is not None
+    found = getattr(block, name)(axis, keepdims=keepdims)
+    if isinstance(block, np.ndarray) or block.dtype.kind in "biu":
+        return found
+    is_nan = block != block
+    return np.where(is_nan.any(axis, keepdims=keepdims), is_nan.argmax(axis, keepdims=keepdims), found)
+
+
+def histogram(block: Array, edges: Array, weights: Array | None) -> Array:
+    """Counts on a GPU. CuPy's own puts NaN in the first bin, and can misplace values near the last edge."""
+    values, bins = block.ravel(), len(edges) - 1
+    place = np.searchsorted(edges, values.astype(np.result_type(values.dtype, edges.dtype)), "right") - 1
+    place = np.where((values >= edges[0]) & (values <= edges[-1]), np.minimum(place, bins - 1), bins)
+    if weights is not None and weights.dtype.kind == "c":
+        return histogram(block, edges, weights.real) + 1j * histogram(block, edges, weights.imag)
+    return count_each(place, bins + 1, None if weights is None else weights.ravel().astype(float))[:bins]
+
+
+def special(func: Any, block: Array) -> Array:
+    """`np.sinc` or `np.i0`. CuPy's give small integers half precision, and its sinc of NaN is 1."""
+    if isinstance(block, np.ndarray):
+        return func(block)
+    block = block.astype(func(np.ones(1, block.dtype)).dtype, copy=False)
+    return np.where(block != block, block, func(block))

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from mpishard._comm.mesh import DeviceMesh
+from mpishard._device import bridge
 from mpishard._device.interface import Array, DType
 from mpishard._device.selection import device_of
 from mpishard._engine.agreement import check_same_request
@@ -87,7 +88,7 @@ def zeroed_but_first(mesh: DeviceMesh, target: Array, layout: Layout, already_pa
     if not holds(receivers, mesh._rank):
         # Adding -0.0 changes no float, whereas adding 0.0 would change -0.0.
         zero = np.zeros((), target.dtype)
-        target.fill(zero[()] if target.dtype.kind in "bium" else -zero)
+        bridge.fill(target, zero[()] if target.dtype.kind in "bium" else -zero)
     return receivers
 
 

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import NoDistributedForm, implements
+from mpishard._device.ufuncs import via_host
 from mpishard._layout.halos import MODES, Border, runs_of
 from mpishard._layout.layout import Split, make_layout, splitting_axes, with_splits
 from mpishard._layout.views import as_slice, resized, with_axis
@@ -160,7 +161,9 @@ def _pad_axis_by_axis(x: DistArray, widths: Sequence[tuple[int, int]], mode: str
     original = x._layout
     for axis, width in enumerate(widths):
         one = [width if index == axis else (0, 0) for index in range(x.ndim)]
-        x = map_blocks(with_whole(x, [axis] * any(width)), partial(np.pad, pad_width=one, mode=mode, **options))
+        padded = partial(np.pad, pad_width=one, mode=mode, **options)
+        # CuPy lacks the median.
+        x = map_blocks(with_whole(x, [axis] * any(width)), partial(via_host, padded) if mode == "median" else padded)
     return aligned(x, resized(original, x.shape))
 
 

@@ -14,6 +14,7 @@ from mpishard._device.host import HOST, reading_rows_in_place
 from mpishard._device.interface import Array, DType
 from mpishard._device.pool import SMALLEST_BYTES
 from mpishard._device.selection import is_array, may_overlap
+from mpishard._device.ufuncs import for_gpu
 from mpishard._engine.exchange import fetch_slivers
 from mpishard._layout.broadcasting import align
 from mpishard._layout.layout import local_shape, replicated
@@ -114,6 +115,8 @@ def call_ufunc(
     for target in out:
         check_writeable(target)
     operands = _Operands(inputs if where is True else (*inputs, where), mesh, out)
+    if mesh._device is not HOST:
+        ufunc = for_gpu(ufunc)
     parts, first = operands.parts, operands.parts[0][1]
     if out:
         blocks = [target._local for target in out]

@@ -78,7 +78,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = 
     elif isinstance(x._local, np.ndarray):
         counts = np.histogram(x._local, bins, limits, weights=block_weights)[0]
     else:
-        counts = device.xp.histogram(x._local, device.adopt(edges), weights=block_weights)[0].astype(zeros.dtype)
+        counts = bridge.histogram(x._local, device.adopt(edges), block_weights).astype(zeros.dtype)
     totals = _added_up(counts, x)
     if density:
         totals = totals / np.diff(edges).astype(float) / totals.sum()
@@ -88,13 +88,17 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = 
 @implements(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     mesh = mesh_of(x, bins)
-    edges = mesh._device.adopt(np.asarray(on_host(bins)))
+    edges = np.asarray(on_host(bins))
+    np.digitize([], edges)  # for NumPy's own checks
+    edges = mesh._device.adopt(edges)
     return finished(elementwise(lambda block: np.digitize(block, edges, right), lift_all(x, bins)[0]))
 
 
 @implements(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     x = lift(x, mesh_of(x, xp, fp))
-    points, values = (x._mesh._device.adopt(np.asarray(on_host(column))) for column in (xp, fp))
+    points, values = (np.asarray(on_host(column)) for column in (xp, fp))
+    dtype = np.interp([0.0], points, values, period=period).dtype  # CuPy would cast `left` to the table's
+    points, values = x._mesh._device.adopt(points.astype(float)), x._mesh._device.adopt(values.astype(dtype))
     # CuPy takes only C-ordered points.
     return finished(elementwise(lambda block: np.interp(packed(block), points, values, left, right, period), x))

@@ -79,7 +79,7 @@ def everywhere(array: Array, mesh: DeviceMesh) -> DistArray:
     if mesh._device is not HOST and isinstance(array, np.ndarray) and not array.ndim:
         # As a kernel's argument, since an upload would wait for the GPU.
         value, array = array[()], mesh._device.empty((), array.dtype)
-        array[...] = value
+        bridge.fill(array, value)
     return wrap(mesh._device.adopt(array), replicated(array.shape, mesh._shape), mesh)
 
 

@@ -153,8 +153,8 @@ def _position_of(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, 
 
     def global_index(block: Array) -> Array:
         if len(axes) == 1:
-            return getattr(block, name)(axes[0], keepdims=True) + start[axes[0]]
-        rest, index, stride = getattr(block, name)(), xp.zeros((1,) * x.ndim, np.intp), 1
+            return bridge.position_of(name, block, axes[0]) + start[axes[0]]
+        rest, index, stride = bridge.position_of(name, block), xp.zeros((1,) * x.ndim, np.intp), 1
         for axis in reversed(axes):
             index, rest = index + (rest % block.shape[axis] + start[axis]) * stride, rest // block.shape[axis]
             stride *= x.shape[axis]

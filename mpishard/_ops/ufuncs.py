@@ -1,6 +1,7 @@
 """Every ufunc and ufunc method, and the functions that work element by element."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ import numpy as np
 from mpishard._array import detached
 from mpishard._array.distarray import DistArray, read_only, wrap
 from mpishard._array.registry import FALLBACK, IMPLEMENTATIONS, NoDistributedForm, dispatch, implements
+from mpishard._device import bridge
 from mpishard._device.interface import Array
 from mpishard._device.selection import is_array, may_overlap
+from mpishard._device.ufuncs import via_host
 from mpishard._layout.layout import Split, holds
 from mpishard._layout.views import with_axis
 from mpishard._ops import reductions, scans, selection
@@ -64,17 +67,30 @@ def _register_simple(func: Any, arrays: int = 1) -> None:
         return finished(elementwise(lambda *blocks: func(*blocks, *args[arrays:], **options), *args[:arrays]), out)
 
 
-for _func in (np.angle, np.fix, np.i0, np.iscomplex, np.isneginf, np.isposinf, np.isreal, np.sinc):
+for _func in (np.angle, np.fix, np.iscomplex, np.isneginf, np.isposinf, np.isreal):
     _register_simple(_func)
+
+
+def _special(func: Any, x: Any) -> Any:
+    result = elementwise(partial(bridge.special, func), x)
+    return result if func is np.i0 else finished(result)
+
+
+implements(np.sinc)(partial(_special, np.sinc))
+implements(np.i0)(partial(_special, np.i0))
 
 
 @implements(np.round, np.around)
 def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     a = lift(a, mesh_of(a, out))
-    # Some NumPy versions return an integer array itself.
-    return finished(
-        elementwise(lambda b: b.copy() if b.dtype.kind in "iu" and decimals >= 0 else b.round(decimals), a), out
-    )
+
+    def rounded(block: Array) -> Array:
+        if block.dtype.kind not in "iu":
+            return block.round(decimals)
+        # Some NumPy versions return an integer array itself, and CuPy's kernel overflows.
+        return block.copy() if decimals >= 0 else via_host(np.round, block, decimals)
+
+    return finished(elementwise(rounded, a), out)
 
 
 @implements(np.isclose)
@@ -116,6 +132,9 @@ def clip(
     def clipped(block: Array, low: Any, high: Any) -> Array:
         if isinstance(block, np.ndarray):
             return block.clip(low, high)
+        if block.dtype.kind in "iu":  # as in NumPy, a bound beyond the dtype's range is none
+            low = None if type(low) is int and low <= np.iinfo(block.dtype).min else low
+            high = None if type(high) is int and high >= np.iinfo(block.dtype).max else high
         # CuPy's clip keeps the array's dtype.
         block = block.copy() if low is None else np.maximum(block, low)
         return block if high is None else np.minimum(block, high)

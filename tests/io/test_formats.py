@@ -178,7 +178,7 @@ def test_a_root_zarr_array_keeps_its_version_and_chunks(options, folder, on_root
 
     on_root(write)
     assert_loaded(x := io.load(path, placements=ms.Shard(1)), whole)
-    x.local[...] = -0.0
+    x[...] = -0.0
     io.save(path, x)
     array = zarr.open_array(path)
     found = (array.metadata.zarr_format, array.chunks, array.shards)

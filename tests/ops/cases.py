@@ -25,9 +25,10 @@ def method(f, x):
 # Elementwise
 
 UFUNCS = [value for _, value in sorted(vars(np).items()) if isinstance(value, np.ufunc) and not value.signature]
-UFUNCS = [u for u in UFUNCS if u not in (np.isnat, np.spacing, np.power, np.ldexp)] + [
+UFUNCS = [u for u in UFUNCS if u not in (np.isnat, np.power, np.ldexp)] + [
     scipy.special.erf,
     scipy.special.xlogy,
+    scipy.special.jv,
 ]
 OPERATORS = ["add", "sub", "mul", "truediv", "floordiv", "mod", "and_", "or_", "xor", "lt", "ge", "eq", "ne"]
 COMBINING = [np.add, np.multiply, np.maximum, np.fmin, np.logical_and, np.logical_xor, np.bitwise_or]
@@ -317,7 +318,9 @@ def pad(f, s):
     x, mode = s.array(None, "if"), s.pick("constant", "edge", "wrap", "reflect", "symmetric")
     widths = s.pick(s.integer(0, 12), (1, 2), [(s.integer(0, 9), s.integer(0, 9)) for _ in x.shape])
     options = {"constant_values": [(n, n + 4) for n in range(x.ndim)]} if mode == "constant" else {}
-    return f(x, widths, mode, **options), f(s.array((4, 5), "f"), (1, 2), s.pick("maximum", "mean", "linear_ramp"))
+    return f(x, widths, mode, **options), f(
+        s.array((4, 5), "f"), (1, 2), s.pick("maximum", "mean", "median", "linear_ramp")
+    )
 
 
 # Linear algebra

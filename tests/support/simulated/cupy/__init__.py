@@ -37,21 +37,6 @@ linalg = SimpleNamespace(**_functions(API["cupy.linalg"], np.linalg))
 fft = SimpleNamespace(**_functions(API["cupy.fft"], np.fft))
 
 
-_histogram, _interp = globals()["histogram"], globals()["interp"]
-
-
-def histogram(x, bins=10, range=None, density=False, weights=None):
-    if weights is not None:
-        weights = weights.astype({"f": float, "c": complex}.get(weights.dtype.kind, int))
-    return _histogram(x, bins, range, density, weights)
-
-
-def interp(x, *args, **kwargs):
-    if not x.flags.c_contiguous:
-        raise NotImplementedError("Non-C-contiguous x is currently not supported")
-    return _interp(x, *args, **kwargs)
-
-
 def empty(shape, dtype=float, order="C"):
     memory = np.empty(shape, dtype, order)
     memory.reshape(-1, order=order).view(np.uint8)[...] = 0xFF

@@ -10,6 +10,7 @@ import numpy as np
 
 from cupy import calls, cuda
 from cupy.cuda import DeviceError, counters, machine
+from cupy.quirks import QUIRKS
 
 API = json.loads((Path(__file__).parent / "api.json").read_text())
 # The size of these results depends on values, so CuPy must wait for the device to know it.
@@ -54,7 +55,9 @@ def run(function, args, kwargs, launches=True):
         cuda.launch()
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
-        result = function(*in_kernel(args), **{name: in_kernel(value) for name, value in kwargs.items()})
+        values, options = in_kernel(args), {name: in_kernel(value) for name, value in kwargs.items()}
+        is_plain_call = not isinstance(function, np.ufunc) or (len(args) == function.nin and not kwargs)
+        result = (QUIRKS.get(function.__name__, function) if is_plain_call else function)(*values, **options)
     out = kwargs.get("out")
     result = on_device(result) if out is None else out[0] if isinstance(out, tuple) and len(out) == 1 else out
     calls.note(function, args, kwargs, result)
@@ -211,7 +214,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def __setitem__(self, key, value):
         wrapped = self._key(key)
         cuda.launch()
-        self._memory[wrapped] = in_kernel(value)
+        # CuPy clears memory for any scalar that equals zero, which loses the sign of -0.0.
+        self._memory[wrapped] = 0 if isinstance(value, (float, np.floating)) and value == 0 else in_kernel(value)
         calls.note(np.ndarray.__setitem__, (self, key, value), {}, None)
 
     def __len__(self):
@@ -246,7 +250,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
             return NotImplemented
         if host is np.matmul:
             return run(host, inputs, kwargs)
-        found = find_ufunc(host)
+        found = None if method == "at" and isinstance(inputs[1], tuple) else find_ufunc(host)
         return NotImplemented if found is None else getattr(found, method)(*inputs, **kwargs)
 
     def __array_function__(self, function, types, args, kwargs):
