@@ -44,6 +44,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> DistArray:
     if labels.size and labels.min() < 0:
         raise ValueError("'list' argument must have no negative elements")
     length = max(minlength, int(labels.max()) + 1 if labels.size else 0)
+    if not labels.size:
+        block_weights = None  # NumPy then gives integers
     return _added_up(bridge.count_each(labels._local.astype(np.intp, copy=False), length, block_weights), labels)
 
 

@@ -140,6 +140,7 @@ def test_smaller_matters(mesh):
     assert np.median(x, 0, keepdims=1).shape == (1, 3)
     x[np.array(1)][0] = 5
     assert x.max() == 1
+    assert np.bincount(dnp.zeros(0, int), dnp.zeros(0), 2).dtype == np.intp
     assert dnp.ndarray[float].__origin__ is ms.DistArray
     with pytest.raises(AttributeError, match="ravel, take, put"):
         x.flat  # noqa: B018
