@@ -8,6 +8,7 @@ alike. A time is the median, over the rounds, of the slowest rank's.
 
 import argparse
 import contextlib
+import gc
 import importlib
 import math
 import sys
@@ -20,6 +21,8 @@ from by_hand import ByHand, Copy, Reusing
 from contenders import PEERS, Mpishard, Run, Serial
 from mpi4py import MPI
 from work import CASES, Case
+
+from mpishard._device import pool
 
 comm = MPI.COMM_WORLD
 ROUND_SECONDS = 0.02  # short calls are repeated for this long
@@ -53,7 +56,9 @@ def is_right(contender: Any, case: Case, result: Any, expected: Any) -> bool:
 def race(contenders: dict[str, Any], case: Case, rounds: int, wait: Callable[[], object]) -> Times:
     arguments = [np.random.default_rng(0).random(case.shape), *[case.axis] * (case.axis is not None)]
     serial = getattr(Serial(), case.kind)(*arguments)
-    expected = np.copy(serial())
+    expected = arguments[0] if case.kind in ("unshard", "reshard") else np.copy(serial())
+    if case.kind in Serial.only_moves_data:
+        serial = None  # its copy of the input would crowd the largest cases
     runs: dict[str, Run] = {} if case.kind in Serial.only_moves_data else {"NumPy": serial if comm.rank == 0 else int}
     results: Times = {}
     for name, contender in contenders.items():
@@ -67,7 +72,11 @@ def race(contenders: dict[str, Any], case: Case, rounds: int, wait: Callable[[],
                 if name not in PEERS:
                     raise
                 results[name] = "wrong" if isinstance(error, ArithmeticError) else "fails"
-    del expected, serial
+        pool._idle.clear()  # what the check left there
+        gc.collect()
+    del expected, serial, arguments
+    for run in runs.values():
+        run()  # so that no contender's first timed call finds its buffers gone
     calls = {name: math.ceil(ROUND_SECONDS / clock(run, 1, wait)) for name, run in runs.items()}
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(rounds):
