@@ -149,7 +149,10 @@ def _fill(
 ) -> None:
     for cell, arguments in parts:
         targets = blocks if cell is None else [block[cell] for block in blocks]
-        if is_unmasked:
+        if is_unmasked and ufunc is np.negative and _is_strided(targets[0]):
+            # NumPy 2.4 misreads some strided inputs when the output is strided too, and a shard's strides are ours.
+            ufunc(arguments[0].copy() if is_array(arguments[0]) else arguments[0], *targets, **options)
+        elif is_unmasked:
             ufunc(*arguments, *targets, **options)
         else:
             bridge.masked_call(ufunc, arguments[:-1], targets, arguments[-1], options)

@@ -145,8 +145,8 @@ def test_a_pending_wildcard_receive_does_not_stop_a_mesh(mesh):
 
 
 def test_sub_meshes_close_with_their_parent(mesh):
-    parent = ms.DeviceMesh((1, 1, 1, 1, -1))
-    child = parent[0, 1, 4]
+    parent = ms.DeviceMesh((1, 1, 1, 1, 1, 1, 1, -1))  # shapes whose communicators no other test shares
+    child = parent[0, 1, 2, 3, 4, 5, 7]
     child.close()
     comm = child.comm
     assert comm.size == mesh.size

@@ -135,6 +135,15 @@ def test_arguments_that_numpy_refuses_are_refused_on_every_rank(mesh):
             call()
 
 
+@pytest.mark.parametrize(("dtype", "width"), [("f4", 4), ("f8", 8)])
+def test_negating_a_column_in_place(mesh, dtype, width):
+    whole = numbered((12, width)).astype(dtype)
+    x = ms.distribute(whole, mesh)
+    np.negative(x[:, 1], out=x[:, 1])
+    whole[:, 1] *= -1
+    assert_array_equal(x, whole)
+
+
 def test_smaller_matters(mesh):
     x = dnp.ones((4, 3))
     assert np.median(x, 0, keepdims=1).shape == (1, 3)
