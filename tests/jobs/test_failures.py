@@ -94,7 +94,8 @@ def test_a_killed_rank_ends_the_job(job):
             ms.unshard(big)
     """)
     assert result.status != 0
-    assert "signal 9" in result.output or "Killed" in result.output
+    # The launcher reports the death, unless another rank's MPI first finds that its peer is gone.
+    assert any(words in result.output for words in ("signal 9", "Killed", "Fatal error in", "MPI.Exception", "errno"))
 
 
 def test_a_slow_rank_gets_one_warning_and_no_error(job, tmp_path):

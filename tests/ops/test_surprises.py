@@ -136,7 +136,7 @@ def test_arguments_that_numpy_refuses_are_refused_on_every_rank(mesh):
 
 
 @pytest.mark.parametrize(("dtype", "width"), [("f4", 4), ("f8", 8)])
-def test_negating_a_column_in_place(mesh, dtype, width):
+def test_negating_a_column_in_place(mesh, on_host, dtype, width):
     whole = numbered((12, width)).astype(dtype)
     x = ms.distribute(whole, mesh)
     np.negative(x[:, 1], out=x[:, 1])
