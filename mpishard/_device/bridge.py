@@ -8,6 +8,7 @@ import numpy as np
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
 from mpishard._device.selection import device_of
+from mpishard._device.ufuncs import via_host
 
 REORDERABLE = frozenset(
     {
@@ -72,7 +73,7 @@ def reduce(ufunc: np.ufunc, block: Array, axes: tuple[int, ...], dtype: Any = No
     if name := _REDUCTIONS.get(ufunc) or _TRUTH_REDUCTIONS.get(ufunc):
         return getattr(block, name)(axes, keepdims=True)
     if ufunc not in REORDERABLE:
-        return device.adopt(ufunc.reduce(block.get(), axes, dtype, keepdims=True))
+        return via_host(ufunc.reduce, block, axes, dtype, keepdims=True)
     for axis in axes:
         block = block.swapaxes(0, axis)
         while len(block) > 1:
@@ -92,7 +93,7 @@ def accumulate(ufunc: np.ufunc, block: Array, axis: int, dtype: Any = None) -> A
     if ufunc in _SCANS:
         return getattr(block, _SCANS[ufunc])(axis, dtype)
     if ufunc not in REORDERABLE:
-        return device_of(block).adopt(ufunc.accumulate(block.get(), axis, dtype))
+        return via_host(ufunc.accumulate, block, axis, dtype)
     scanned = block.astype(dtype).swapaxes(0, axis)
     for distance in (1 << bit for bit in range((len(scanned) - 1).bit_length())):
         scanned[distance:] = ufunc(scanned[:-distance], scanned[distance:])
@@ -149,11 +150,11 @@ def position_of(name: str, block: Array, axis: int | None = None) -> Array:
 
 def histogram(block: Array, edges: Array, weights: Array | None) -> Array:
     """Counts on a GPU. CuPy's own puts NaN in the first bin, and can misplace values near the last edge."""
+    if weights is not None and weights.dtype.kind == "c":
+        return histogram(block, edges, weights.real) + 1j * histogram(block, edges, weights.imag)
     values, bins = block.ravel(), len(edges) - 1
     place = np.searchsorted(edges, values.astype(np.result_type(values.dtype, edges.dtype)), "right") - 1
     place = np.where((values >= edges[0]) & (values <= edges[-1]), np.minimum(place, bins - 1), bins)
-    if weights is not None and weights.dtype.kind == "c":
-        return histogram(block, edges, weights.real) + 1j * histogram(block, edges, weights.imag)
     return count_each(place, bins + 1, None if weights is None else weights.ravel().astype(float))[:bins]
 
 

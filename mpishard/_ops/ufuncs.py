@@ -113,7 +113,7 @@ def where(condition: Any, /, *choices: Any) -> Any:
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("list of cases must be same length as list of conditions, and not empty")
-    if any(np.result_type(getattr(condition, "dtype", bool)) != np.bool_ for condition in condlist):
+    if any(getattr(condition, "dtype", np.bool_) != np.bool_ for condition in condlist):
         raise TypeError("invalid entry in condlist: should be boolean ndarray")
     for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
         default = np.where(condition, choice, default)
