@@ -6,14 +6,16 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 import venv
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 ROOT = Path(__file__).resolve().parent.parent
 TIMED_OUT = 124
+_NOTHING_SELECTED = 5
 
 _DEFAULTS = {
     "OMP_NUM_THREADS": "1",
@@ -53,7 +55,7 @@ class Environment:
         ranks: int = 0,
         seconds: float = 600,
         env: Mapping[str, str] | None = None,
-        output: IO[str] | None = None,
+        each_line: Callable[[str], None] | None = None,
         launcher: str | None = None,
     ) -> int:
         """Run Python with these arguments, under mpiexec if `ranks` is given, and return its exit status."""
@@ -61,7 +63,10 @@ class Environment:
         command += [str(self.python), *arguments]
         # The tests start hundreds of processes, which should not each compile the package.
         variables = {**_DEFAULTS, **os.environ, "PATH": self._path, "PYTHONDONTWRITEBYTECODE": "", **(env or {})}
-        with subprocess.Popen(command, env=variables, stdout=output, stderr=output) as job:
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"} if each_line else {}
+        with subprocess.Popen(command, env=variables, **streams) as job, ThreadPoolExecutor(1) as reader:
+            if each_line:
+                reader.submit(list, map(each_line, job.stdout))
             try:
                 return job.wait(seconds)
             except subprocess.TimeoutExpired:
@@ -72,6 +77,23 @@ class Environment:
                 except subprocess.TimeoutExpired:
                     job.kill()
                 return TIMED_OUT
+
+
+def run_tests(
+    environment: Environment, launches: Mapping[str, tuple[int, str, str]], for_pytest: Sequence[str], seconds: float
+) -> bool:
+    """Run pytest for each title's ranks, marks and device, and sum up. True if anything failed, or nothing ran."""
+    outcomes = []
+    for title, (ranks, selection, device) in launches.items():
+        print(f"== {title}", flush=True)
+        start = time.monotonic()
+        options = ["-q", "-m", selection, f"--device={device}", *(["--with-mpi"] if ranks else []), *for_pytest]
+        status = environment.run("-m", "pytest", *options, ranks=ranks, seconds=seconds)
+        if not (status == _NOTHING_SELECTED and for_pytest):
+            outcomes.append((title, status, time.monotonic() - start))
+    for title, status, taken in outcomes:
+        print(f"{title:28}{taken:5.0f} s  {f'FAILED with status {status}' if status else 'passed'}")
+    return not outcomes or any(status for _, status, _ in outcomes)
 
 
 def prepare(mpi: str | None, extras: Sequence[str], folder: str | None = None, also: Sequence[str] = ()) -> Environment:

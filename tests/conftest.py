@@ -1,53 +1,46 @@
+import importlib.util
 import math
 import os
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import mpishard as ms
-from tests.support import driverless
-
-SIMULATED = Path(__file__).parent / "support/simulated"
+from tests.support.jobs import EMULATOR
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--device",
         default="auto",
-        choices=["auto", "cpu", "cuda", "simulated-aware", "simulated-staged", "driverless"],
+        choices=["auto", "cpu", "cuda", "emulated-aware", "emulated-staged"],
         help="where shards live (auto: on real GPUs if every rank has one)",
     )
-    parser.addoption(
-        "--cupy-calls", type=Path, help="a folder in which the simulated device records its calls, for the real CuPy"
-    )
+    parser.addoption("--share", default="1/1", metavar="K/N", help="run the Kth of N equal runs of the selected tests")
 
 
 def pytest_configure(config):
     kind, _, transport = config.getoption("--device").partition("-")
-    if kind == "simulated":
-        sys.path.insert(0, str(SIMULATED))
+    if kind == "emulated":
+        sys.path.insert(0, str(EMULATOR))
         os.environ["MPISHARD_CUDA_AWARE"] = str(int(transport == "aware"))
-        if config.option.cupy_calls:
-            from cupy import calls
-
-            calls.start()
-    if kind == "driverless":
-        driverless.install()
     if kind != "auto":
         os.environ["MPISHARD_DEVICE"] = "cpu" if kind == "cpu" else "cuda"
 
 
-def pytest_ignore_collect(collection_path, config):
-    return (collection_path.name == "real_cupy" and config.getoption("--device") != "driverless") or None
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    number, count = map(int, config.getoption("--share").split("/"))
+    items[:] = items[len(items) * (number - 1) // count : len(items) * number // count]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("emulator") and not importlib.util.find_spec("cupy_backends"):
+        pytest.skip("needs the CuPy that scripts/cupy-check installs")
 
 
 def pytest_sessionfinish(session):
-    if session.config.option.cupy_calls and session.config.option.device.startswith("simulated"):
-        from cupy import calls
-
-        calls.save(session.config.option.cupy_calls)
     # pytest-mpi skips every marked test, and exits 0, when --with-mpi is forgotten.
     ran = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("passed")
     if (
@@ -84,14 +77,14 @@ def meshes(mesh, grid):
 
 
 @pytest.fixture
-def simulated(request, mesh):
-    """The simulated driver, with its counters at zero."""
-    if not request.config.getoption("--device").startswith("simulated"):
-        pytest.skip("needs the simulated device")
-    from cupy import cuda
+def emulated(mesh):
+    """The emulated GPU's machine, with its counters at zero."""
+    if "emulated_gpu" not in sys.modules or mesh.device == "cpu":
+        pytest.skip("needs the emulated GPU")
+    from emulated_gpu import machine
 
-    cuda.counters.clear()
-    return cuda
+    machine.counters.clear()
+    return machine
 
 
 @pytest.fixture

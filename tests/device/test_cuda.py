@@ -1,4 +1,4 @@
-"""The CUDA path's traffic and ordering, as the simulated device sees them."""
+"""The CUDA path's traffic and ordering, as the emulated GPU sees them."""
 
 import importlib.util
 
@@ -15,20 +15,20 @@ pytestmark = pytest.mark.mpi
 
 
 @pytest.fixture
-def aware(simulated):
-    if not simulated.machine.mpi_is_aware:
+def aware(emulated):
+    if not emulated.mpi_is_aware:
         pytest.skip("needs a CUDA-aware MPI")
-    return simulated
+    return emulated
 
 
 @pytest.fixture
-def staged(simulated):
-    if simulated.machine.mpi_is_aware:
+def staged(emulated):
+    if emulated.mpi_is_aware:
         pytest.skip("needs an MPI that is not CUDA-aware")
-    return simulated
+    return emulated
 
 
-def test_each_rank_takes_its_local_rank_modulo_the_gpus(mesh, simulated):
+def test_each_rank_takes_its_local_rank_modulo_the_gpus(mesh, emulated):
     devices = mesh.comm.allgather(mesh.device)
     assert sorted(devices) == sorted(f"cuda:{rank % 2}" for rank in range(mesh.size))
     assert [shard.device for shard in ms.distribute([1], mesh).metadata] == devices
@@ -57,24 +57,23 @@ def test_host_inputs_go_straight_to_each_device(mesh, aware):
 def test_without_the_synchronise_the_device_objects(mesh, aware, monkeypatch):
     x = ms.distribute(numbered((12,)), mesh)
     monkeypatch.setattr(type(mesh._device), "synchronize", lambda self: None)
-    with pytest.raises(aware.DeviceError, match="work pending"):
+    with pytest.raises(AssertionError, match="work pending"):
         x.unshard()
 
 
 @pytest.mark.mpi(min_size=2)
 def test_without_the_synchronise_staged_data_is_wrong(mesh, staged, monkeypatch):
     x = ms.distribute(numbered((12,)), mesh)
-    staged.get_current_stream().synchronize()
+    mesh._device.synchronize()
     monkeypatch.setattr(type(mesh._device), "synchronize", lambda self: None)
     result = x.unshard()
-    staged.get_current_stream().transfers.clear()
     assert not np.array_equal(host(result), numbered((12,)))
 
 
 @pytest.mark.mpi(min_size=2)
 def test_an_unaware_mpi_objects_to_device_buffers(mesh, staged):
     x = ms.distribute(numbered((12,)), mesh)
-    with ms.options(cuda_aware=True), pytest.raises(staged.DeviceError, match="not CUDA-aware"):
+    with ms.options(cuda_aware=True), pytest.raises(AssertionError, match="not CUDA-aware"):
         x.unshard()
 
 
@@ -86,22 +85,23 @@ def test_staging_reuses_bounded_pinned_memory(mesh, staged, monkeypatch):
     monkeypatch.setattr(mesh._device, "_pinned", np.empty(0, np.uint8))
     whole = numbered((300, 300))
     for _ in range(2):
-        staged.machine.pinned.clear()
+        pinned_before = mesh._device._pinned
         x = ms.distribute(whole, mesh).redistribute(ms.Shard(1))
         assert np.array_equal(host(x.redistribute(ms.Partial()).unshard()), whole)
         assert np.array_equal(host(x.unshard()), whole)
         assert mesh._device._pinned.size <= 2 << 15
-    assert not staged.machine.pinned
+    assert mesh._device._pinned is pinned_before
 
 
-def test_the_users_stream_is_the_one_synchronised(mesh, simulated):
+def test_the_users_stream_is_the_one_synchronised(mesh, emulated):
     x = ms.distribute(numbered((12,)), mesh)
-    with simulated.Stream():
+    mesh._device.synchronize()
+    with mesh._device.xp.cuda.Stream(non_blocking=True):
         x.local += 1
         assert np.array_equal(host(x.unshard()), numbered((12,)) + 1)
 
 
-def test_moving_between_devices(mesh, simulated):
+def test_moving_between_devices(mesh, emulated):
     x = ms.distribute(numbered((5, 2)), mesh)
     on_host = x.to_device("cpu")
     assert (type(on_host.local), on_host.layout, on_host.mesh) == (np.ndarray, x.layout, ms.DeviceMesh(device="cpu"))
@@ -115,10 +115,10 @@ def test_moving_between_devices(mesh, simulated):
         ms.shard_and_stack([np.ones(2), on_device(mesh, np.ones(2))], mesh)
 
 
-def test_one_rank_without_a_gpu(mesh, simulated, monkeypatch):
+def test_one_rank_without_a_gpu(mesh, emulated, monkeypatch):
     if mesh.rank == mesh.size - 1:
         monkeypatch.setattr(selection, "_bound", [])
-        monkeypatch.setattr(simulated.machine, "gpus", 0)
+        monkeypatch.setattr(emulated, "gpus", 0)
     with pytest.raises(RuntimeError, match=rf"on rank {mesh.size - 1} \(.*\) CuPy finds no GPU.*device='cpu'"):
         ms.DeviceMesh((1, 1, 1, 1, 1, -1), device="cuda")
     assert choose_device(ms.DeviceMesh((1, 1, 1, 1, 1, -1), device="cpu")._link, None).name == "cpu"

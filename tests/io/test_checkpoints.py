@@ -114,7 +114,7 @@ def test_placements_for_all_or_for_some(folder):
         placed(ms.Shard(2))
 
 
-def test_either_device(simulated, mesh, folder):
+def test_either_device(emulated, mesh, folder):
     weights = WHOLE.astype(ml_dtypes.bfloat16)
     io.save_checkpoint(folder, {"w": ms.distribute(weights), "plain": on_device(mesh, WHOLE)})
     state = io.load_checkpoint(folder, mesh=ms.DeviceMesh(device="cpu"))

@@ -141,7 +141,7 @@ def test_extra_memory_stays_below_one_shard(axis, mesh, folder, on_host):
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-def test_gpu_shards_are_staged_in_bounded_pieces(axis, simulated, folder, small_tiles, monkeypatch):
+def test_gpu_shards_are_staged_in_bounded_pieces(axis, emulated, folder, small_tiles, monkeypatch):
     whole, staged = numbered((16, 12)), []
     x = ms.distribute(whole, placements=ms.Shard(axis))
     download = type(x.local).get

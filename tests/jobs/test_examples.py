@@ -3,20 +3,36 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from tests.support.jobs import ROOT, SIMULATED, launch
+from tests.support.jobs import EMULATOR, ROOT, launch
 
 TENSOR_PARALLEL = ROOT / "examples/tensor_parallel.py"
 DEVICES = {
     "cpu": {},
-    "aware": {"PYTHONPATH": str(SIMULATED), "MPISHARD_DEVICE": "cuda", "MPISHARD_CUDA_AWARE": "1"},
-    "staged": {"PYTHONPATH": str(SIMULATED), "MPISHARD_DEVICE": "cuda"},
+    "aware": {"PYTHONPATH": str(EMULATOR), "MPISHARD_DEVICE": "cuda", "MPISHARD_CUDA_AWARE": "1"},
+    "staged": {"PYTHONPATH": str(EMULATOR), "MPISHARD_DEVICE": "cuda"},
 }
+EMULATED = [pytest.param(name, marks=pytest.mark.emulator) for name in ("aware", "staged")]
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", ["cpu", *EMULATED])
 def test_tensor_parallel(device):
     result = launch(TENSOR_PARALLEL, env=DEVICES[device])
     assert result.status == 0
+    assert "bit-identical: True" in result.output
+
+
+@pytest.mark.parametrize("device", EMULATED)
+def test_tensor_parallel_on_real_weights(device):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        weights = hf_hub_download("distilbert/distilgpt2", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"distilgpt2 cannot be fetched: {error}")
+    result = launch(TENSOR_PARALLEL, weights, ranks=2, env=DEVICES[device], seconds=300)
+    assert result.status == 0, result.output
+    assert "6 layers" in result.output
+    assert "device='cuda:0'" in result.output
     assert "bit-identical: True" in result.output
 
 
@@ -45,16 +61,14 @@ def test_tensor_parallel_reads_a_file(tmp_path, rng):
         ("inside_mpi4py.py", "step 120: mass 1.000000, peak at cell 70"),
     ],
 )
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", ["cpu", *EMULATED])
 def test_the_others(name, words, device):
     result = launch(ROOT / "examples" / name, "16", env=DEVICES[device])
     assert result.status == 0
     assert words in result.output
 
 
-@pytest.mark.parametrize(
-    "device", ["cpu", *(pytest.param(name, marks=pytest.mark.slow) for name in ("aware", "staged"))]
-)
+@pytest.mark.parametrize("device", ["cpu", *EMULATED])
 def test_heat_restarts_on_other_ranks_and_ends_with_the_same_field(tmp_path, device):
     def run(ranks, *options):
         result = launch(ROOT / "examples/heat.py", *options, ranks=ranks, cwd=tmp_path, env=DEVICES[device])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pytest
 
 ROOT = Path(__file__).parents[2]
-SIMULATED = ROOT / "tests/support/simulated"
+EMULATOR = ROOT / "tests/support/emulator"
 
 
 class Job(NamedTuple):
