@@ -9,8 +9,10 @@ from mpishard._array.detached import DETACHED
 from mpishard._array.registry import IMPLEMENTATIONS
 from mpishard._comm.settings import settings
 from mpishard._device.pool import SMALLEST_BYTES
+from mpishard._device.ufuncs import corrected
 
 _SCALARS = frozenset({float, int, complex, bool, np.float64, np.float32, np.int64})
+_HOST_ARRAY = np.ndarray
 _new = object.__new__
 Method = Callable[[Any, Any], Any]
 
@@ -20,6 +22,8 @@ def _declines(other: object) -> bool:
 
 
 def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
+    on_gpu = corrected(ufunc)
+
     def operator_method(self: Any, other: Any) -> Any:
         layout, local, kind = self._layout, self._local, type(other)
         # Large results take the general path, which recycles their memory.
@@ -30,7 +34,8 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
                 operand = other if kind in _SCALARS and not settings.debug else None
             if operand is not None and self._is_writeable:
                 result = _new(type(self))
-                result._local = ufunc(operand, local) if reflected else ufunc(local, operand)
+                call = ufunc if type(local) is _HOST_ARRAY else on_gpu
+                result._local = call(operand, local) if reflected else call(local, operand)
                 result._layout = layout
                 result._mesh = self._mesh
                 return result
@@ -42,14 +47,17 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
 
 
 def _in_place(ufunc: np.ufunc) -> Method:
+    on_gpu = corrected(ufunc)
+
     def operator_method(self: Any, other: Any) -> Any:
         layout, local = self._layout, self._local
         if layout._is_plain and self._is_writeable and id(self) not in DETACHED:
+            call = ufunc if type(local) is _HOST_ARRAY else on_gpu
             if type(other) is type(self) and other._layout is layout and other._mesh is self._mesh:
-                ufunc(local, other._local, out=local)
+                call(local, other._local, local)
                 return self
             if type(other) in _SCALARS and not settings.debug:
-                ufunc(local, other, out=local)
+                call(local, other, local)
                 return self
         return IMPLEMENTATIONS[np.ufunc](ufunc, "__call__", self, other, out=(self,))
 
@@ -76,15 +84,14 @@ def _family(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
     return _binary(ufunc), _binary(ufunc, reflected=True), _in_place(ufunc)
 
 
-def _general_family(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
-    """Without the short path, for ufuncs that need checks or that CuPy computes differently."""
-
+def _general_in_place(ufunc: np.ufunc) -> Method:
     def operator_method(self: Any, other: Any) -> Any:
         return IMPLEMENTATIONS[np.ufunc](ufunc, "__call__", self, other, out=(self,))
 
-    return _general(ufunc), _general(ufunc, reflected=True), operator_method
+    return operator_method
 
 
+# Powers of integers take the general path, which checks the exponent's sign.
 _power, _checked_power = _binary(np.power), _general(np.power)
 
 
@@ -98,20 +105,20 @@ class Operators:
     __sub__, __rsub__, __isub__ = _family(np.subtract)
     __mul__, __rmul__, __imul__ = _family(np.multiply)
     __truediv__, __rtruediv__, __itruediv__ = _family(np.true_divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _general_family(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _general_family(np.remainder)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _family(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _family(np.remainder)
     __lshift__, __rlshift__, __ilshift__ = _family(np.left_shift)
     __rshift__, __rrshift__, __irshift__ = _family(np.right_shift)
     __and__, __rand__, __iand__ = _family(np.bitwise_and)
     __or__, __ror__, __ior__ = _family(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _family(np.bitwise_xor)
-    __rpow__, __ipow__ = _general_family(np.power)[1:]
+    __rpow__, __ipow__ = _general(np.power, reflected=True), _general_in_place(np.power)
     __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
     __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
     __eq__: Method = _binary(np.equal)
     __ne__: Method = _binary(np.not_equal)
     __divmod__, __rdivmod__ = _general(np.divmod), _general(np.divmod, reflected=True)
-    __rmatmul__ = _general(np.matmul, reflected=True)
+    __rmatmul__, __imatmul__ = _general(np.matmul, reflected=True), _general_in_place(np.matmul)
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
@@ -123,6 +130,3 @@ class Operators:
 
     def __matmul__(self: Any, other: Any) -> Any:
         return NotImplemented if _declines(other) else IMPLEMENTATIONS[np.matmul](self, other)
-
-    def __imatmul__(self: Any, other: Any) -> Any:
-        return IMPLEMENTATIONS[np.ufunc](np.matmul, "__call__", self, other, out=(self,))

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from mpishard._device.functions import on_blocks
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
 from mpishard._device.selection import device_of
-from mpishard._device.ufuncs import via_host
+from mpishard._device.ufuncs import corrected, via_host
 
 REORDERABLE = frozenset(
     {
@@ -78,7 +79,7 @@ def reduce(ufunc: np.ufunc, block: Array, axes: tuple[int, ...], dtype: Any = No
         block = block.swapaxes(0, axis)
         while len(block) > 1:
             even = len(block) // 2 * 2
-            block = device.xp.concatenate([ufunc(block[:even:2], block[1:even:2]), block[even:]])
+            block = device.xp.concatenate([corrected(ufunc)(block[:even:2], block[1:even:2]), block[even:]])
         block = block.swapaxes(0, axis)
     return block.copy()
 
@@ -96,7 +97,7 @@ def accumulate(ufunc: np.ufunc, block: Array, axis: int, dtype: Any = None) -> A
         return via_host(ufunc.accumulate, block, axis, dtype)
     scanned = block.astype(dtype).swapaxes(0, axis)
     for distance in (1 << bit for bit in range((len(scanned) - 1).bit_length())):
-        scanned[distance:] = ufunc(scanned[:-distance], scanned[distance:])
+        scanned[distance:] = corrected(ufunc)(scanned[:-distance], scanned[distance:])
     return scanned.swapaxes(0, axis)
 
 
@@ -138,29 +139,11 @@ def count_each(labels: Array, length: int, weights: Array | None = None) -> Arra
     return xp.bincount(labels, weights, length)
 
 
-def position_of(name: str, block: Array, axis: int | None = None) -> Array:
-    """`argmax` or `argmin`, keeping the axis if one is given. Of several NaN CuPy finds any, and NumPy the first."""
-    keepdims = axis is not None
-    found = getattr(block, name)(axis, keepdims=keepdims)
-    if isinstance(block, np.ndarray) or block.dtype.kind in "biu":
-        return found
-    is_nan = block != block
-    return np.where(is_nan.any(axis, keepdims=keepdims), is_nan.argmax(axis, keepdims=keepdims), found)
-
-
 def histogram(block: Array, edges: Array, weights: Array | None) -> Array:
     """Counts on a GPU. CuPy's own puts NaN in the first bin, and can misplace values near the last edge."""
     if weights is not None and weights.dtype.kind == "c":
         return histogram(block, edges, weights.real) + 1j * histogram(block, edges, weights.imag)
     values, bins = block.ravel(), len(edges) - 1
-    place = np.searchsorted(edges, values.astype(np.result_type(values.dtype, edges.dtype)), "right") - 1
+    place = on_blocks(np.searchsorted, edges, values, "right") - 1
     place = np.where((values >= edges[0]) & (values <= edges[-1]), np.minimum(place, bins - 1), bins)
     return count_each(place, bins + 1, None if weights is None else weights.ravel().astype(float))[:bins]
-
-
-def special(func: Any, block: Array) -> Array:
-    """`np.sinc` or `np.i0`. CuPy's give small integers half precision, and its sinc of NaN is 1."""
-    if isinstance(block, np.ndarray):
-        return func(block)
-    block = block.astype(func(np.ones(1, block.dtype)).dtype, copy=False)
-    return np.where(block != block, block, func(block))

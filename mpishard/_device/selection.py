@@ -18,7 +18,7 @@ _LOCAL_RANK_VARIABLES = (
     "FLUX_TASK_LOCAL_ID",
     "SLURM_LOCALID",
 )
-_DLPACK_CUDA = 2
+_DLPACK_CUDA = (2, 13)  # device memory, and managed memory
 _bound: list[Device] = []
 
 
@@ -42,19 +42,27 @@ def device_of(array: Array) -> Device:
     return gpu(array.device.id)
 
 
-def as_array(value: Any) -> Array:
-    """`value` as a NumPy or CuPy array, on the device where it is and without a copy where it has memory."""
+def as_array(value: Any, dtype: Any = None) -> Array:
+    """`value` as a NumPy or CuPy array, on the device where it is and without a copy where it has memory.
+
+    `dtype` is for what has none yet, such as a list.
+    """
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError("a masked array would lose its mask; pass array.filled(), and array.mask as a second array")
     if is_array(value):
         return np.asarray(value) if isinstance(value, np.ndarray) else value
     if hasattr(value, "__dlpack_device__") and not hasattr(value, "__array_function__"):
-        if value.__dlpack_device__()[0] != _DLPACK_CUDA:
-            return _from_host_dlpack(value)
-        from mpishard._device.cuda import Cuda
+        is_on_gpu = value.__dlpack_device__()[0] in _DLPACK_CUDA
+        return _cupy().from_dlpack(value) if is_on_gpu else _from_host_dlpack(value)
+    if hasattr(value, "__cuda_array_interface__"):
+        return _cupy().asarray(value)
+    return np.asarray(value, dtype)
 
-        return Cuda.xp.from_dlpack(value)
-    return np.asarray(value)
+
+def _cupy() -> Any:
+    from mpishard._device.cuda import Cuda
+
+    return Cuda.xp
 
 
 def _from_host_dlpack(value: Any) -> Array:
@@ -72,8 +80,27 @@ def _from_host_dlpack(value: Any) -> Array:
 def may_overlap(first: Array, second: Array) -> bool:
     if type(first) is type(second) is np.ndarray:
         return np.may_share_memory(first, second)
-    device = device_of(first)
-    return device is device_of(second) and bool(device.xp.may_share_memory(first, second))
+    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
+        return isinstance(first, np.ndarray) and isinstance(second, np.ndarray) and np.may_share_memory(first, second)
+    # By address, as CuPy takes two imports of one tensor for different memory.
+    (start, stop), (other_start, other_stop) = _addresses(first), _addresses(second)
+    return bool(first.size and second.size and start < other_stop and other_start < stop)
+
+
+def apart_from(target: Array, value: Any) -> Any:
+    """`value`, or a copy if writing to `target` might change it."""
+    return value.copy() if is_array(value) and may_overlap(target, value) else value
+
+
+def _addresses(array: Array) -> tuple[int, int]:
+    """From the first byte of a GPU array to past its last."""
+    start = stop = array.data.ptr
+    for length, stride in zip(array.shape, array.strides, strict=True):
+        if stride < 0:
+            start += (length - 1) * stride
+        else:
+            stop += (length - 1) * stride
+    return start, stop + array.itemsize
 
 
 def launcher_local_rank() -> int | None:

@@ -1,73 +1,130 @@
-"""NumPy's ufuncs on GPU arrays, where CuPy lacks them or computes other values."""
+"""NumPy's ufuncs on GPU arrays. NumPy chooses the loop, converts the scalars and raises the errors."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from mpishard._device.interface import Array
-from mpishard._device.selection import device_of, is_array
+from mpishard._device.corrections import CORRECTIONS, ON_HOST, PREAMBLE
+from mpishard._device.interface import Array, Device, DType
+from mpishard._device.selection import device_of, is_array, may_overlap
 
-_PARTS_OF_DIVMOD: dict[Any, Any] = {np.floor_divide: 0, np.remainder: 1, np.divmod: slice(None)}
+_Loop: TypeAlias = tuple[DType, ...]  # of the inputs, then of the outputs
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_NUMBERS = (bool, int, float, complex, np.generic)
 
 
 def via_host(func: Callable[..., Any], *values: Any, **options: Any) -> Any:
     """`func` of host copies of the GPU arrays among `values`, with its results where those were."""
-    device = next(filter(None, map(_gpu_of, values)), None)
+    device = gpu_among(values)
     if device is None:
         return func(*values, **options)
-    result = func(*(value.get() if _gpu_of(value) else value for value in values), **options)
+    result = func(*(value.get() if _is_on_gpu(value) else value for value in values), **options)
     if isinstance(result, tuple):
         return tuple(device.adopt(np.asarray(part)) for part in result)
     return device.adopt(np.asarray(result))
 
 
-def _gpu_of(value: Any) -> Any:
-    return device_of(value) if is_array(value) and not isinstance(value, np.ndarray) else None
+def _is_on_gpu(value: object) -> bool:
+    return not isinstance(value, np.ndarray) and is_array(value)
 
 
-class _OnGpu:
+def gpu_among(values: Sequence[Any]) -> Device | None:
+    return next((device_of(value) for value in values if _is_on_gpu(value)), None)
+
+
+class _Corrected:
     """Called like its ufunc, with any outputs after the inputs."""
 
     def __init__(self, ufunc: np.ufunc) -> None:
         self._ufunc, self.nin, self.nout, self.resolve_dtypes = ufunc, ufunc.nin, ufunc.nout, ufunc.resolve_dtypes
+        self._is_numpys = getattr(np, ufunc.__name__, None) is ufunc
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        inputs, outs, ufunc = arguments[: self.nin], arguments[self.nin :], self._ufunc
-        if ufunc in _PARTS_OF_DIVMOD and (dtype := _float_result(ufunc, inputs, options)):
-            results = _divmod(inputs[0], inputs[1], dtype)[_PARTS_OF_DIVMOD[ufunc]]
-        else:
-            try:
-                return ufunc(*arguments, **options)
-            except TypeError as error:
-                if "NotImplemented" not in str(error) and "Wrong type" not in str(error):
-                    raise
-            results = via_host(ufunc, *inputs, **options)
-        for out, result in zip(outs, results if self.nout > 1 else [results], strict=False):
-            np.copyto(out, result, options.get("casting", "same_kind"))
-        return results
+        ufunc, inputs, outs = self._ufunc, arguments[: self.nin], arguments[self.nin :]
+        device = gpu_among(arguments)
+        if device is None:
+            return ufunc(*arguments, **options)
+        if not all(isinstance(value, _NUMBERS) or is_array(value) for value in inputs):
+            return _delivered(via_host(ufunc, *inputs, **options), outs, device)
+        loop = _loop_for(ufunc, tuple(map(_kind, inputs)), tuple(map(_kind, outs)), **options)
+        if ufunc is np.power and loop[0].kind == "f" and isinstance(inputs[1], _NUMBERS) and inputs[1] == 0.5:
+            # As in NumPy, which makes the root of -inf NaN.
+            return corrected(np.sqrt)(inputs[0], *outs, dtype=loop[0], casting=options.get("casting", "same_kind"))
+        kernel = _kernel(ufunc, loop, device)
+        # CuPy's kernels convert as they read, but it finds NumPy's loop only for NumPy's ufuncs, by safe casts.
+        converts = kernel is None and self._is_numpys and not (options and options.keys() - {"casting"})
+        operands = [_operand(ufunc, value, dtype, converts) for value, dtype in zip(inputs, loop, strict=False)]
+        # CuPy sees an overlap only within one of its own allocations, and only in its own kernels.
+        is_direct = self.nout == 1 and not any(_reads_what_it_writes(value, out) for value in operands for out in outs)
+        if kernel is not None:
+            if is_direct and outs and outs[0].dtype == loop[-1]:
+                return kernel(*operands, *outs)
+            return _delivered(kernel(*operands), outs, device)
+        if loop[0].char not in ON_HOST.get(ufunc, "") and gpu_among(operands):
+            with suppress(TypeError):  # CuPy lacks the ufunc, or the loop
+                if is_direct:
+                    return ufunc(*operands, *outs, casting="unsafe")
+                return _delivered(ufunc(*operands), outs, device)
+        return _delivered(via_host(ufunc, *inputs, **options), outs, device)
 
 
 @lru_cache(maxsize=256)
-def for_gpu(ufunc: np.ufunc) -> Any:
-    return _OnGpu(ufunc)
+def corrected(ufunc: np.ufunc) -> Any:
+    """What to call in place of `ufunc` on blocks that may live on a GPU."""
+    return _Corrected(ufunc)
 
 
-def _float_result(ufunc: np.ufunc, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """The results' dtype, if they are floats on a GPU."""
-    if not any(map(_gpu_of, inputs)):
+def _kind(value: Any) -> Any:
+    """Python's numbers, but for its booleans, take the dtype of the other operand."""
+    return type(value) if type(value) in (int, float, complex) else np.result_type(getattr(value, "dtype", value))
+
+
+@lru_cache(maxsize=4096)
+def _loop_for(ufunc: np.ufunc, inputs: tuple[Any, ...], outs: _Loop, dtype: Any = None, **options: Any) -> _Loop:
+    if dtype is not None:
+        options["signature"] = (*[None] * ufunc.nin, *[np.dtype(dtype)] * ufunc.nout)
+    return ufunc.resolve_dtypes((*inputs, *(outs or [None] * ufunc.nout)), **options)
+
+
+def _operand(ufunc: np.ufunc, value: Any, dtype: DType, kernel_converts: bool) -> Any:
+    if is_array(value):
+        is_fit = value.dtype == dtype or (kernel_converts and np.can_cast(value.dtype, dtype))
+        return value if is_fit else value.astype(dtype)
+    is_integer_test = ufunc in _COMPARISONS and type(value) is int and dtype.kind in "iu"
+    if is_integer_test and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+        return np.float64(math.inf if value > 0 else -math.inf)
+    return np.asarray(value, dtype)[()]
+
+
+def _reads_what_it_writes(operand: Any, out: Array) -> bool:
+    """Other than each element in its own place."""
+    if operand is out or not is_array(operand) or not may_overlap(operand, out):
+        return False
+    return bool((operand.data.ptr, operand.shape, operand.strides) != (out.data.ptr, out.shape, out.strides))
+
+
+def _delivered(results: Any, outs: Sequence[Array], device: Device) -> Any:
+    for out, result in zip(outs, results if isinstance(results, tuple) else [results], strict=False):
+        device.xp.copyto(out, result, "unsafe")
+    return results
+
+
+@lru_cache(maxsize=1024)
+def _kernel(ufunc: np.ufunc, loop: _Loop, device: Device) -> Callable[..., Any] | None:
+    code = next((code for letters, code in CORRECTIONS.get(ufunc, {}).items() if loop[0].char in letters), None)
+    if code is None:
         return None
-    model = ufunc(*(np.empty(0, value.dtype) if is_array(value) else value for value in inputs), **options)
-    dtype = (model[0] if ufunc.nout > 1 else model).dtype
-    return dtype if dtype.kind == "f" else None
-
-
-def _divmod(a: Any, b: Any, dtype: Any) -> tuple[Array, Array]:
-    """From the exact `fmod`. CuPy floors the rounded quotient, so that 1.0 % 0.1 is 0."""
-    a, b = (value.astype(dtype, copy=False) if is_array(value) else dtype.type(value) for value in (a, b))
-    rest = np.fmod(a, b)
-    overshoots = (rest != 0) & ((rest < 0) != (b < 0))
-    quotient = np.rint((a - rest) / b) - overshoots
-    quotient = np.copysign(np.where((rest != rest) & (b == 0), a / b, quotient), a / b)
-    return quotient, np.copysign(np.where(overshoots, rest + b, rest), b)
+    # The types are spelled out, as CuPy infers none from a scalar.
+    inputs = ", ".join(f"{dtype} in{place}" for place, dtype in enumerate(loop[: ufunc.nin]))
+    outputs = ", ".join(f"{dtype} {name}" for name, dtype in zip(("out", "out2"), loop[ufunc.nin :], strict=False))
+    opening = "".join(
+        f"{'float' if loop[place].char in 'eE' else 'auto'} {name} = in{place}; "
+        for place, name in enumerate("ab"[: ufunc.nin])
+    )
+    body = f"{opening}typedef decltype(a) W; {code}"
+    kernel = device.xp.ElementwiseKernel(inputs, outputs, body, f"mpishard_{ufunc.__name__}", preamble=PREAMBLE)
+    return cast(Callable[..., Any], kernel)

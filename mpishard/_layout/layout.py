@@ -145,6 +145,7 @@ class Layout:
         return f"Layout({self._shape} on mesh {self._mesh_shape}, {list(placements_of(self))}{uneven})"
 
 
+_PYTHON_INT = frozenset({int})
 # As a WeakValueDictionary, at a third of the cost.
 _interned: dict[tuple[Any, ...], weakref.ref[Layout]] = {}
 
@@ -176,6 +177,10 @@ def make_layout(
     known = _interned.get(key)
     layout = None if known is None else known()
     if layout is None:
+        # NumPy's integers equal Python's, so one of them would show in every later array of this shape.
+        if not _PYTHON_INT.issuperset(map(type, itertools.chain(*[split.bounds for split in canonical], *key[3]))):
+            exact = [split._replace(bounds=tuple(map(int, split.bounds))) for split in canonical]
+            return make_layout(mesh_shape, exact, key[2], [(int(axis), int(index)) for axis, index in key[3]])
         layout = object.__new__(Layout)
         layout._mesh_shape, layout._splits, layout._partial, layout._owned = key
         layout._shape, layout._is_plain = tuple(shape), bool(shape) and not key[2]

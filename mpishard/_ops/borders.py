@@ -9,6 +9,7 @@ from mpishard._array.distarray import DistArray
 from mpishard._layout.halos import MODES, Border
 from mpishard._layout.placements import as_integer
 from mpishard._ops.assembly import pairs_for_axes
+from mpishard._ops.operands import everywhere
 
 
 def borders_for(widths: Any, modes: str | Sequence[str], shape: tuple[int, ...]) -> tuple[Border, ...]:
@@ -37,4 +38,6 @@ def borders_for(widths: Any, modes: str | Sequence[str], shape: tuple[int, ...])
 def constants_for(values: Any, x: DistArray, borders: Sequence[Border]) -> list[list[Any]]:
     if all(border.mode != "constant" for border in borders):
         return []
-    return [[np.asarray(value).astype(x.dtype)[()] for value in pair] for pair in pairs_for_axes(values, x.ndim)]
+    pairs = [pair.astype(x.dtype) for pair in pairs_for_axes(values, x.ndim)]
+    # As arrays, since CuPy assigns a scalar -0.0 as 0.0.
+    return [[everywhere(pair[side, ...], x._mesh)._local for side in (0, 1)] for pair in pairs]

@@ -13,8 +13,8 @@ from mpishard._device import bridge
 from mpishard._device.host import HOST, reading_rows_in_place
 from mpishard._device.interface import Array, DType
 from mpishard._device.pool import SMALLEST_BYTES
-from mpishard._device.selection import is_array, may_overlap
-from mpishard._device.ufuncs import for_gpu
+from mpishard._device.selection import apart_from, is_array, may_overlap
+from mpishard._device.ufuncs import corrected
 from mpishard._engine.exchange import fetch_slivers
 from mpishard._layout.broadcasting import align
 from mpishard._layout.layout import local_shape, replicated
@@ -101,7 +101,8 @@ def update(target: DistArray, func: Callable[..., object], *values: Any) -> None
     """`func(block, *operands)`, which writes element by element into the block of `target`."""
     check_writeable(target)
     for where, arguments in _Operands(values, mesh_of(target, *values), [target]).parts:
-        func(target._local if where is None else target._local[where], *arguments)
+        block = target._local if where is None else target._local[where]
+        func(block, *(apart_from(block, argument) for argument in arguments))
 
 
 def call_ufunc(
@@ -116,7 +117,7 @@ def call_ufunc(
         check_writeable(target)
     operands = _Operands(inputs if where is True else (*inputs, where), mesh, out)
     if mesh._device is not HOST:
-        ufunc = for_gpu(ufunc)
+        ufunc = corrected(ufunc)
     parts, first = operands.parts, operands.parts[0][1]
     if out:
         blocks = [target._local for target in out]

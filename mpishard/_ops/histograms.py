@@ -8,6 +8,7 @@ import numpy as np
 from mpishard._array.distarray import DistArray
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
+from mpishard._device.functions import on_blocks
 from mpishard._device.interface import Array
 from mpishard._engine.messages import packed
 from mpishard._engine.reduce import all_reduce
@@ -93,7 +94,7 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     edges = np.asarray(on_host(bins))
     np.digitize([], edges)  # for NumPy's own checks
     edges = mesh._device.adopt(edges)
-    return finished(elementwise(lambda block: np.digitize(block, edges, right), lift_all(x, bins)[0]))
+    return finished(elementwise(lambda block: on_blocks(np.digitize, block, edges, right), lift_all(x, bins)[0]))
 
 
 @implements(np.interp)

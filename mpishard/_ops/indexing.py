@@ -11,7 +11,7 @@ from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import implements
 from mpishard._device import bridge
 from mpishard._device.interface import Array
-from mpishard._device.selection import is_array
+from mpishard._device.selection import as_array, is_array
 from mpishard._layout.boxes import Shape
 from mpishard._layout.broadcasting import best_layout, narrowed
 from mpishard._layout.layout import Layout, Split, holds, local_shape, with_splits
@@ -74,7 +74,7 @@ def setitem(x: DistArray, key: Any, value: Any) -> None:
         basic = parsed.basic
         if parsed.arrays:
             value = stacked(value)
-            value = lift(value if hasattr(value, "dtype") else np.asarray(value, x.dtype), mesh_of(x, value))
+            value = lift(value if hasattr(value, "dtype") else as_array(value, x.dtype), mesh_of(x, value))
             write_selected(x, parsed, [value.astype(x.dtype, copy=False)], bridge.put)
             return
     # With one more axis, even a single element is a view on the rank that holds it.

@@ -14,7 +14,7 @@ from mpishard._comm.settings import settings
 from mpishard._device import bridge
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
-from mpishard._device.selection import as_array, is_array
+from mpishard._device.selection import apart_from, as_array, is_array
 from mpishard._engine.agreement import check_same_everywhere
 from mpishard._engine.exchange import exchange
 from mpishard._engine.relayout import allocate, summed_along
@@ -41,7 +41,7 @@ def summed(x: DistArray) -> DistArray:
 
 def plain(value: Any, mesh: DeviceMesh, dtype: Any = None) -> Array:
     """A plain operand as an array, wherever it lives. It must be the same on every rank."""
-    array = as_array(value) if dtype is None or is_array(value) else np.asarray(value, dtype)
+    array = as_array(value, dtype)
     if not array.dtype.hasobject:
         check_same_everywhere(mesh, array)
     return array
@@ -216,7 +216,7 @@ def assign(target: DistArray, value: Any) -> None:
     if source_layout._shape == layout._shape and source.dtype == local.dtype:
         exchange(mesh, source, source_layout, local, layout)
     else:
-        local[...] = block_in(source, source_layout, narrowed(layout, source_layout._shape), mesh)
+        local[...] = apart_from(local, block_in(source, source_layout, narrowed(layout, source_layout._shape), mesh))
 
 
 def _fitted(source: Array, layout: Layout, shape: Shape, mesh: DeviceMesh) -> tuple[Array, Layout]:

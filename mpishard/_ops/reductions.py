@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
+from mpishard._device.functions import on_blocks
 from mpishard._device.interface import Array
 from mpishard._engine.messages import packed
 from mpishard._engine.reduce import all_reduce, sum_of_scalars
@@ -142,19 +143,19 @@ def count_nonzero(a: DistArray, axis: Any = None, *, keepdims: bool = False) -> 
 
 def _position_of(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
     """Each block's best value and its global index; then the lowest index among the blocks that hold the best."""
-    x, name = lift(a, mesh_of(a, out)), "argmax" if ufunc is np.maximum else "argmin"
+    x, func = lift(a, mesh_of(a, out)), np.argmax if ufunc is np.maximum else np.argmin
     if x.dtype.kind in "SUV" and x.dtype.name != "bfloat16":
         raise NoDistributedForm(f"for dtype {x.dtype}")
     axes = tuple(range(x.ndim)) if axis is None or not x.ndim else (normalize_axis_index(axis, x.ndim),)
     count = math.prod(x.shape[axis] for axis in axes)
     if not count:
-        raise ValueError(f"attempt to get {name} of an empty sequence")
+        raise ValueError(f"attempt to get {func.__name__} of an empty sequence")
     xp, start = x._mesh._device.xp, origin(x)
 
     def global_index(block: Array) -> Array:
         if len(axes) == 1:
-            return bridge.position_of(name, block, axes[0]) + start[axes[0]]
-        rest, index, stride = bridge.position_of(name, block), xp.zeros((1,) * x.ndim, np.intp), 1
+            return on_blocks(func, block, axes[0], keepdims=True) + start[axes[0]]
+        rest, index, stride = on_blocks(func, block, None, keepdims=False), xp.zeros((1,) * x.ndim, np.intp), 1
         for axis in reversed(axes):
             index, rest = index + (rest % block.shape[axis] + start[axis]) * stride, rest // block.shape[axis]
             stride *= x.shape[axis]

@@ -11,6 +11,7 @@ from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import implements
 from mpishard._device import bridge
 from mpishard._device.selection import device_of
+from mpishard._device.ufuncs import corrected
 from mpishard._engine.halo import Neighbourhood
 from mpishard._engine.reduce import exclusive_scan
 from mpishard._layout.halos import Border, plan_halo
@@ -37,7 +38,7 @@ def accumulate_with(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = Non
     total = device_of(block).clone(block[along(axis, slice(-1, None))])
     carry = exclusive_scan(x._mesh, team_for(x._layout, (axis,)), total, ufunc, ufunc.__name__, x._layout)
     if carry is not None:
-        ufunc(carry, block, out=block)
+        corrected(ufunc)(carry, block, block)
     return finished(wrap(block, x._layout, x._mesh), out)
 
 

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
+from mpishard._device.functions import on_blocks
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
 from mpishard._engine.reduce import all_reduce, exclusive_scan
@@ -76,7 +77,7 @@ def _sample_sort(x: DistArray, gives_order: bool) -> DistArray:
     else:
         order = bridge.stable_argsort(block) if gives_order else None
         keys = np.sort(block) if order is None else block[order]
-        found = (np.searchsorted(keys, splitters, side) for side in ("left", "right"))
+        found = (on_blocks(np.searchsorted, keys, splitters, side) for side in ("left", "right"))
         cuts = _cuts(x, *map(HOST.adopt, found))
     route = Route(mesh, split.mesh_axes, np.diff(cuts).tolist(), x._layout)
     arrived = route.send(keys)
@@ -100,8 +101,9 @@ def _ordered(
     blocks, dtype = len(x._layout._splits[axis].bounds) - 1, np.dtype(np.intp) if gives_order else x.dtype
     if not x.size:
         return empty(x._layout, dtype, x._mesh)
-    if not x._layout._splits[axis].mesh_axes or (x.size // x.shape[axis] >= max(blocks, 2)):
-        return map_blocks(with_whole(x, [axis]), partial(bridge.stable_argsort if gives_order else np.sort, axis=axis))
+    if blocks == 1 or x.size // x.shape[axis] >= blocks:
+        lines = x if blocks == 1 else with_whole(x, [axis])
+        return map_blocks(lines, partial(bridge.stable_argsort if gives_order else np.sort, axis=axis))
     if x.ndim == 1:
         return _sample_sort(x, gives_order)
     # Fewer lines than ranks: all ranks sort one line after another.
@@ -191,19 +193,19 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     table, mesh = table[order[0]] if order else table, table._mesh
     if is_replicated(table._layout) or not table.size:
         whole = aligned(table, replicated(table.shape, mesh._shape))._local
-        return finished(elementwise(lambda block: mesh._device.xp.searchsorted(whole, block, side), wanted))
+        return finished(elementwise(lambda block: on_blocks(np.searchsorted, whole, block, side), wanted))
     everyone = tuple(range(len(mesh._shape)))
     split = Split.even(everyone, table.size, mesh._shape)
     table = aligned(table, make_layout(mesh._shape, [split]))
     # Each value goes to the first block whose last entry is not before it.
     lasts = table[[bound - 1 for bound in split.bounds[1:-1] if bound < table.size]].unshard()
     values = wanted._local.reshape(-1)
-    holders = np.searchsorted(lasts, values, side)
+    holders = on_blocks(np.searchsorted, lasts, values, side)
     by_holder = bridge.stable_argsort(holders)
     route = Route(mesh, everyone, bridge.count_each(holders, math.prod(mesh._shape)).tolist(), table._layout)
     places = mesh._device.empty(values.shape, np.dtype(np.intp))
     places[by_holder] = route.reply(
-        np.searchsorted(table._local, route.send(values[by_holder]), side) + origin(table)[0]
+        on_blocks(np.searchsorted, table._local, route.send(values[by_holder]), side) + origin(table)[0]
     )
     return finished(wrap(places.reshape(wanted._local.shape), wanted._layout, mesh))
 
@@ -213,9 +215,13 @@ def isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: Any = None
 ) -> Any:
     values, tests = lift_all(element, test_elements)
+    if {values.dtype.kind, tests.dtype.kind} == {"i", "u"} and np.result_type(values, tests).kind == "f":
+        # They would meet as doubles, which cannot tell neighbours beyond 2**53 apart.
+        tests = reshaped(tests, (tests.size,))
+        tests = tests[(tests >= 0) & (tests <= np.iinfo(values.dtype).max)].astype(values.dtype)
     if is_replicated(tests._layout) or not tests.size:
         whole = tests.unshard()
-        return elementwise(lambda block: np.isin(block, whole, invert=invert), values)
+        return elementwise(lambda block: on_blocks(np.isin, block, whole, invert=invert), values)
     table = sort(tests, None)
     found = table[np.minimum(searchsorted(table, values), table.size - 1)] == values
     return ~found if invert else found

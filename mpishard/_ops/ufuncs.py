@@ -9,10 +9,9 @@ import numpy as np
 from mpishard._array import detached
 from mpishard._array.distarray import DistArray, read_only, wrap
 from mpishard._array.registry import FALLBACK, IMPLEMENTATIONS, NoDistributedForm, dispatch, implements
-from mpishard._device import bridge
+from mpishard._device.functions import on_blocks
 from mpishard._device.interface import Array
 from mpishard._device.selection import is_array, may_overlap
-from mpishard._device.ufuncs import via_host
 from mpishard._layout.layout import Split, holds
 from mpishard._layout.views import with_axis
 from mpishard._ops import reductions, scans, selection
@@ -64,7 +63,8 @@ def _register_simple(func: Any, arrays: int = 1) -> None:
             isinstance(v, DistArray) or is_array(v) for v in (*args[arrays:], *options.values())
         ):
             raise NoDistributedForm("with its arguments in these places")
-        return finished(elementwise(lambda *blocks: func(*blocks, *args[arrays:], **options), *args[:arrays]), out)
+        result = elementwise(lambda *blocks: on_blocks(func, *blocks, *args[arrays:], **options), *args[:arrays])
+        return finished(result, out)
 
 
 for _func in (np.angle, np.fix, np.iscomplex, np.isneginf, np.isposinf, np.isreal):
@@ -72,7 +72,7 @@ for _func in (np.angle, np.fix, np.iscomplex, np.isneginf, np.isposinf, np.isrea
 
 
 def _special(func: Any, x: Any) -> Any:
-    result = elementwise(partial(bridge.special, func), x)
+    result = elementwise(partial(on_blocks, func), x)
     return result if func is np.i0 else finished(result)
 
 
@@ -85,10 +85,8 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     a = lift(a, mesh_of(a, out))
 
     def rounded(block: Array) -> Array:
-        if block.dtype.kind not in "iu":
-            return block.round(decimals)
-        # Some NumPy versions return an integer array itself, and CuPy's kernel overflows.
-        return block.copy() if decimals >= 0 else via_host(np.round, block, decimals)
+        # Some NumPy versions return an integer array itself.
+        return block.copy() if block.dtype.kind in "iu" and decimals >= 0 else on_blocks(np.round, block, decimals)
 
     return finished(elementwise(rounded, a), out)
 
@@ -106,7 +104,8 @@ def where(condition: Any, /, *choices: Any) -> Any:
     if len(choices) != 2:
         raise ValueError("either both or neither of x and y should be given")
     mesh = mesh_of(condition, *choices)
-    return elementwise(mesh._device.xp.where, lift(condition, mesh) if np.isscalar(condition) else condition, *choices)
+    condition = lift(condition, mesh) if np.isscalar(condition) else condition
+    return elementwise(partial(on_blocks, np.where), condition, *choices)
 
 
 @implements(np.select)
@@ -128,18 +127,7 @@ def clip(
         raise NoDistributedForm(f"with {', '.join(options)}")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     a = lift(a, mesh_of(a, low, high, out))
-
-    def clipped(block: Array, low: Any, high: Any) -> Array:
-        if isinstance(block, np.ndarray):
-            return block.clip(low, high)
-        if block.dtype.kind in "iu":  # as in NumPy, a bound beyond the dtype's range is none
-            low = None if type(low) is int and low <= np.iinfo(block.dtype).min else low
-            high = None if type(high) is int and high >= np.iinfo(block.dtype).max else high
-        # CuPy's clip keeps the array's dtype.
-        block = block.copy() if low is None else np.maximum(block, low)
-        return block if high is None else np.minimum(block, high)
-
-    return finished(elementwise(clipped, a, low, high), out, "same_kind")
+    return finished(elementwise(partial(on_blocks, np.clip), a, low, high), out, "same_kind")
 
 
 @implements(np.nan_to_num)
@@ -238,7 +226,7 @@ def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
     def overlap() -> bool:
         if not (is_array(first) and is_array(second) and may_overlap(first, second)):
             return False
-        return bool(np.shares_memory(first, second))
+        return bool(on_blocks(np.shares_memory, first, second))
 
     return any(mesh_of(a, b)._link.from_each(overlap))
 

@@ -15,7 +15,7 @@ from mpishard._array.whole import distribute
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
 from mpishard._comm.settings import settings
 from mpishard._device.interface import Array
-from mpishard._device.selection import as_array, is_array
+from mpishard._device.selection import as_array
 from mpishard._engine.relayout import zeroed_but_first
 from mpishard._layout.layout import holds
 from mpishard._layout.requests import Placements, layout_for
@@ -157,7 +157,7 @@ def array(
     if not holds_distributed(object):
         if copy is False:
             raise ValueError("plain data cannot be distributed without a copy; see mpishard.from_local")
-        whole = as_array(object) if dtype is None or is_array(object) else np.asarray(object, dtype)
+        whole = as_array(object, dtype)
         whole = whole.astype(whole.dtype if dtype is None else dtype, copy=False)
         return distribute(whole[(*[None] * (ndmin - whole.ndim), ...)], mesh_for(mesh, device), placements, root=None)
     given = x = stacked(object)

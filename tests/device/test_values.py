@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import mpishard as ms
+from mpishard._device import functions
 from mpishard.testing import assert_allclose, assert_array_equal
 
 pytestmark = [pytest.mark.mpi, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
@@ -28,6 +29,17 @@ CASES = {
     "ends of a table": (lambda x: np.interp(x, [0, 1], [3, 5], -0.5, NAN), [-1, 0.5, 2]),
     "rounded integers": (lambda x: np.round(x, -10), [123456789012345]),
     "wide bounds": (lambda x: np.clip(x.astype("u1"), -1, 300), [0, 255]),
+    "divmod of shifted slices": (lambda x: np.stack(divmod(x[1:], x[:-1])), np.arange(1, 4000)),
+    "searching mixed signs": (lambda x: np.searchsorted(x.astype("i4"), np.uint32([0, 3])), [-1, 2, 5, 7]),
+    "bins of mixed signs": (lambda x: np.digitize(x.astype("u4"), np.int32([-1, 2])), [0, 3]),
+    "members of mixed signs": (lambda x: np.isin(x.astype("u4"), np.int32([-1, 2])), [2**32 - 1, 2]),
+    "fmod beyond 2**53": (lambda x: np.fmod(x, 10), [2**53 + 1, 1]),
+    "complex over zero": (lambda x: (x / 0).view(float)[:, 0], [[1 + 1j], [-1 + 0j]]),
+    "a wide exponent": (lambda x: np.ldexp(1.0, x), [2**32, -(2**32)]),
+    "the root of -inf": (lambda x: x**0.5, [-INF, 4.0]),
+    "the angle of -0.0": (np.angle, [-0.0, NAN, 2.0]),
+    "i0 of inf": (np.i0, [INF, 0.0]),
+    "a choice beyond 64 bits": (lambda x: np.where(x > 1, x.astype("f4"), 2**70), [1, 2]),
     "a missing ufunc": (np.spacing, [1.0, 1e9]),
     "a missing loop": (lambda x: np.logical_and(x, x), [0j, 1j]),
 }
@@ -36,6 +48,23 @@ CASES = {
 @pytest.mark.parametrize(("func", "values"), CASES.values(), ids=CASES)
 def test_as_in_numpy(mesh, func, values):
     assert_allclose(func(ms.distribute(values, mesh)), func(np.array(values)), strict=True)
+
+
+@pytest.mark.parametrize(
+    "function", [f for f in functions.CORRECTIONS if f is not np.shares_memory], ids=lambda function: function.__name__
+)
+def test_without_its_correction_a_function_is_wrong(emulated, monkeypatch, function):
+    from mpi4py import MPI
+
+    mesh = ms.DeviceMesh(comm=MPI.COMM_SELF)  # CuPy's errors would spare the ranks with empty shards
+    monkeypatch.delitem(functions.CORRECTIONS, function)
+    wrong = 0
+    for func, values in CASES.values():
+        try:
+            test_as_in_numpy(mesh, func, values)
+        except (AssertionError, OverflowError):
+            wrong += 1
+    assert wrong
 
 
 def test_remainders_are_exact(mesh):
@@ -54,6 +83,9 @@ def test_negative_zero_keeps_its_sign(mesh):
     x = ms.distribute(np.ones(5), mesh)
     assert np.signbit(np.full_like(x, -0.0)).all()
     assert np.signbit(np.outer(np.array(-0.0), x)).all()
+    x[1:] = -0.0
+    assert_array_equal(np.signbit(x), [False, True, True, True, True])
+    assert np.signbit(ms.stencil(lambda a: a[:-2], x, halo=1, mode="constant", constant_values=-0.0)[0])
 
 
 def test_bins_must_be_in_order(mesh):

@@ -1,0 +1,145 @@
+"""NumPy's functions for which CuPy's gives other values, each with a form for GPU blocks that gives NumPy's."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from mpishard._device.interface import Array, Device
+from mpishard._device.selection import device_of, is_array
+from mpishard._device.ufuncs import corrected, gpu_among, via_host
+
+
+def on_blocks(func: Callable[..., Any], *arguments: Any, **options: Any) -> Array:
+    """NumPy's `func` of blocks on either device."""
+    form = func if gpu_among(arguments) is None else CORRECTIONS.get(func, func)
+    return form(*arguments, **options)
+
+
+def _alike(first: Array, second: Array) -> tuple[Array, Array]:
+    """CuPy's searches compare as C++ does, in which -1 is not below an unsigned 0."""
+    dtype = np.result_type(first.dtype, second.dtype)
+    return first.astype(dtype, copy=False), second.astype(dtype, copy=False)
+
+
+def _searchsorted(table: Array, values: Array, side: Any = "left") -> Array:
+    table, values = _alike(table, values)
+    if table.dtype.kind != "c":
+        return np.searchsorted(table, values, side)
+    return _complex_search(device_of(table))(values, table, side == "right")
+
+
+@cache
+def _complex_search(device: Device) -> Any:
+    """NumPy sorts by which parts are NaN first, and CuPy's search does not know."""
+    preamble = """
+    template <class T> __device__ bool sorts_before(T x, T y) {
+        int x_gaps = 2 * isnan(x.real()) + isnan(x.imag()), y_gaps = 2 * isnan(y.real()) + isnan(y.imag());
+        if (x_gaps != y_gaps) return x_gaps < y_gaps;
+        return x.real() < y.real() || (!(x.real() > y.real()) && x.imag() < y.imag());
+    }
+    """
+    code = """
+    place = 0;
+    for (long long end = table.size(); place < end;) {
+        long long middle = (place + end) / 2;
+        bool is_beyond = is_right ? !sorts_before(value, table[middle]) : sorts_before(table[middle], value);
+        if (is_beyond) place = middle + 1; else end = middle;
+    }
+    """
+    inputs = "T value, raw T table, bool is_right"
+    return device.xp.ElementwiseKernel(inputs, "int64 place", code, "mpishard_search", preamble=preamble)
+
+
+def _digitize(values: Array, edges: Array, right: bool) -> Array:
+    return np.digitize(*_alike(values, edges), right)
+
+
+def _isin(values: Array, table: Array, invert: bool) -> Array:
+    if not table.size:
+        return np.full_like(values, invert, bool)
+    table = np.sort(table, None)
+    nearest = table[np.minimum(_searchsorted(table, values), table.size - 1)]
+    return corrected(np.not_equal if invert else np.equal)(nearest, values)
+
+
+def _first_nan_or(func: Any, block: Array, axis: int | None, keepdims: bool) -> Array:
+    """Of several NaN CuPy finds any, and NumPy the first."""
+    found = func(block, axis, keepdims=keepdims)
+    if block.dtype.kind in "biu":
+        return found
+    is_nan = block != block
+    return np.where(is_nan.any(axis, keepdims=keepdims), is_nan.argmax(axis, keepdims=keepdims), found)
+
+
+def _nan_unless_finite(func: Any, block: Array) -> Array:
+    """CuPy's give small integers half precision, a sinc of NaN that is 1, and an infinite i0."""
+    block = block.astype(func(np.ones(1, block.dtype)).dtype, copy=False)
+    return np.where(np.isfinite(block), func(block), block - block)
+
+
+def _angle(block: Array, deg: bool = False) -> Array:
+    """CuPy's tests the sign of a real number, which misses -0.0 and NaN."""
+    radians = corrected(np.arctan2)(block.imag if block.dtype.kind == "c" else 0, block.real)
+    return radians * (180 / np.pi) if deg else radians
+
+
+def _round(block: Array, decimals: int) -> Array:
+    """CuPy's kernel overflows on integers."""
+    return via_host(np.round, block, decimals) if block.dtype.kind in "iu" else block.round(decimals)
+
+
+def _clip(block: Array, low: Any, high: Any) -> Array:
+    """CuPy's keeps the array's dtype."""
+    if block.dtype.kind in "iu":  # as in NumPy, a bound beyond the dtype's range is none
+        low = None if type(low) is int and low <= np.iinfo(block.dtype).min else low
+        high = None if type(high) is int and high >= np.iinfo(block.dtype).max else high
+    bounds = [(ufunc, bound) for ufunc, bound in ((np.maximum, low), (np.minimum, high)) if bound is not None]
+    block = block.astype(_promoted(block, *(bound for _, bound in bounds)), copy=not bounds)
+    for ufunc, bound in bounds:
+        block = corrected(ufunc)(block, bound)
+    return block
+
+
+def _promoted(*values: Any) -> Any:
+    return np.result_type(*(value.dtype if is_array(value) else value for value in values))
+
+
+def _where(condition: Array, *choices: Any) -> Array:
+    """NumPy converts the scalars, and gives the dtype."""
+    xp, dtype = device_of(condition).xp, _promoted(*choices)
+    converted = (value if is_array(value) else np.where(True, value, np.zeros((), dtype))[()] for value in choices)
+    return xp.where(condition, *converted).astype(dtype, copy=False)
+
+
+def _shares_memory(*arrays: Array) -> bool:
+    """By address, as CuPy takes two imports of one tensor for different memory. NumPy reads none of it."""
+    described = (
+        {
+            "data": (array.data.ptr, True),
+            "shape": array.shape,
+            "strides": array.strides,
+            "typestr": f"V{array.itemsize}",
+        }
+        for array in arrays
+    )
+    first, second = (np.asarray(SimpleNamespace(__array_interface__=each)) for each in described)
+    return np.shares_memory(first, second)
+
+
+CORRECTIONS: dict[Callable[..., Any], Callable[..., Array]] = {
+    np.searchsorted: _searchsorted,
+    np.digitize: _digitize,
+    np.isin: _isin,
+    np.argmax: partial(_first_nan_or, np.argmax),
+    np.argmin: partial(_first_nan_or, np.argmin),
+    np.sinc: partial(_nan_unless_finite, np.sinc),
+    np.i0: partial(_nan_unless_finite, np.i0),
+    np.angle: _angle,
+    np.round: _round,
+    np.clip: _clip,
+    np.where: _where,
+    np.shares_memory: _shares_memory,
+}
