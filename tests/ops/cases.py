@@ -24,12 +24,11 @@ def method(f, x):
 
 # Elementwise
 
-UFUNCS = [value for _, value in sorted(vars(np).items()) if isinstance(value, np.ufunc) and not value.signature]
-UFUNCS = [u for u in UFUNCS if u not in (np.isnat, np.power, np.ldexp)] + [
-    scipy.special.erf,
-    scipy.special.xlogy,
-    scipy.special.jv,
-]
+ALL_UFUNCS = sorted(
+    {value for value in vars(np).values() if isinstance(value, np.ufunc) and not value.signature}, key=repr
+)
+UFUNCS = [u for u in ALL_UFUNCS if u not in (np.isnat, np.power, np.ldexp)]
+UFUNCS += [scipy.special.erf, scipy.special.xlogy, scipy.special.jv]
 OPERATORS = ["add", "sub", "mul", "truediv", "floordiv", "mod", "and_", "or_", "xor", "lt", "ge", "eq", "ne"]
 COMBINING = [np.add, np.multiply, np.maximum, np.fmin, np.logical_and, np.logical_xor, np.bitwise_or]
 
@@ -100,8 +99,8 @@ case(np.nan_to_num)(lambda f, s: f(s.array(None, "ifc", nan=True, writeable=True
 case(np.ndarray.astype)(
     lambda f, s: s.array(None, "bif").astype(s.pick("?", "f4", "i8", "c16"), casting=s.pick("unsafe", "same_kind"))
 )
-case(np.astype)(lambda f, s: f(s.array(), np.complex64))
-case(np.ndarray.fill)(lambda f, s: s.array(writeable=True).fill(1))
+case(np.astype)(lambda f, s: (f(s.array(), s.pick("?", "c8")), f(s.array(None, "bi"), s.pick("u1", "i4", "u8", "f2"))))
+case(np.ndarray.fill)(lambda f, s: (x := s.array(writeable=True)).fill(s.values((), x.dtype.kind.replace("u", "i"))))
 case(np.ndarray.view)(lambda f, s: (x := s.array(None, "f", writeable=True)).view(f"i{x.itemsize}"))
 case(np.ndarray.item)(lambda f, s: (x := s.array()).item(*s.pick((), (s.integer(-9, 9),), (0,) * x.ndim)))
 case(np.empty_like)(lambda f, s: f(s.array(), s.pick(None, "f4"), shape=s.pick(None, s.shape())).shape)
@@ -120,7 +119,9 @@ case(np.copyto)(
     lambda f, s: f(x := s.array(None, "fc", writeable=True), s.operand(x.shape), where=s.operand(x.shape, "b"))
 )
 case(np.may_share_memory, np.shares_memory)(lambda f, s: (f(x := s.array(writeable=True), x[::2]), f(x, x.copy())))
-case(np.digitize)(lambda f, s: f(s.array(None, "if"), s.maybe_plain(np.array([-1, 0, 2.5])), s.flag()))
+case(np.digitize)(
+    lambda f, s: f(s.array(None, "if"), s.maybe_plain(np.unique(np.nan_to_num(s.values((4,), "if")))), s.flag())
+)
 case(np.interp)(lambda f, s: f(s.array(None, "f"), [-1, 0, 2], [3, 5, 4]))
 
 # Indexing
@@ -219,7 +220,7 @@ def weighted(f, s):
 
 
 case(np.argmin, np.argmax, np.nanargmin, np.nanargmax)(
-    lambda f, s: f(x := s.array(None, "bif", nan=True), s.pick(None, s.axis(x)), keepdims=s.flag())
+    lambda f, s: f(x := s.array(nan=True), s.pick(None, s.axis(x)), keepdims=s.flag())
 )
 case(np.cumsum, np.cumprod, np.nancumsum, np.nancumprod)(
     lambda f, s: f(x := s.array(s.shape(0, 2), nan=True), s.pick(None, s.axis(x)))
@@ -236,9 +237,8 @@ case(np.trapezoid)(lambda f, s: f(x := s.array(None, "if"), s.pick(None, x * 2),
 @case(np.histogram)
 def histogram(f, s):
     x = s.array(None, "if")
-    return f(
-        x, s.pick(1, 4, [-2, 0, 0.5, 3]), s.pick(None, (-1, 2)), s.flag(), s.pick(None, abs(s.array(x.shape, "if")))
-    )
+    weights = np.nan_to_num(s.values(x.shape, "if"), posinf=1, neginf=1)  # NumPy spreads a NaN to the later bins
+    return f(x, s.pick(1, 4, [-2, 0, 0.5, 3]), s.pick(None, (-1, 2)), s.flag(), s.pick(None, abs(s.of(weights))))
 
 
 @case(np.gradient)
@@ -452,7 +452,9 @@ def partition(f, s):
     return result[place], np.sort(result[:place])
 
 
-case(np.sort, np.argsort)(lambda f, s: f(x := s.pick(sample(s), s.array()), s.pick(None, s.axis(x)), kind="stable"))
+case(np.sort, np.argsort)(
+    lambda f, s: f(x := s.pick(sample(s), s.array(nan=True)), s.pick(None, s.axis(x)), kind="stable")
+)
 case(np.ndarray.sort)(lambda f, s: (x := sample(s, writeable=True)).sort(s.axis(x)))
 case(np.median, np.nanmedian)(
     lambda f, s: f(x := sample(s), s.pick(None, s.axis(x), (0, -1)[: x.ndim]), keepdims=s.flag())
@@ -462,9 +464,17 @@ case(np.unique_all, np.unique_counts, np.unique_inverse)(lambda f, s: f(sample(s
 case(np.unique_values)(lambda f, s: np.sort(f(sample(s))))
 case(np.searchsorted)(
     lambda f, s: f(
-        s.of(np.sort(s.values((s.integer(0, 20),), "if", True))),
-        s.operand(s.shape(), "if", True),
+        s.of(np.sort(s.values((s.integer(0, 20),), "ifc", True))),
+        s.operand(s.shape(), "ifc", True),
         s.pick("left", "right"),
     )
 )
-case(np.isin)(lambda f, s: f(s.array(None, "if"), s.maybe_plain(s.values(None, "if")), invert=s.flag()))
+
+
+@case(np.isin)
+def isin(f, s):
+    x, table, invert = s.array(None, "if"), s.maybe_plain(s.values(None, "if")), s.flag()
+    if isinstance(x, np.ndarray) and x.dtype.kind in "iu":
+        # For long tables NumPy goes through doubles, and then even finds large neighbours in each other.
+        x, table = x.astype(object), table.astype(object)
+    return f(x, table, invert=invert)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import mpishard as ms
 from mpishard._array.registry import FALLBACK, IMPLEMENTATIONS
 from tests.ops.cases import CASES
+from tests.ops.rules import rule_for
 from tests.support.differential import KINDS, compare
 
 ROUNDS = int(os.environ.get("DIFFERENTIAL_ROUNDS", "1"))  # raise it for a longer search
@@ -48,6 +49,7 @@ def test_every_registered_function_has_a_case():
 
 
 @pytest.mark.mpi
+@pytest.mark.table
 @pytest.mark.parametrize(
     ("function", "case"),
     [
@@ -56,7 +58,8 @@ def test_every_registered_function_has_a_case():
         for case in cases
     ],
 )
-def test_against_numpy(meshes, draws, function, case):
+@pytest.mark.parametrize("values", ["plain", "awkward"])
+def test_against_numpy(meshes, draws, function, case, values):
     count, salt = len(KINDS) * ROUNDS * BROAD.get(function.__name__, 1), zlib.crc32(function.__name__.encode())
     answered = [
         compare(
@@ -64,6 +67,7 @@ def test_against_numpy(meshes, draws, function, case):
             [seed, salt, number, meshes[0].size],
             meshes[mesh_number],
             KINDS[number % len(KINDS)],
+            rule_for(function, case) if values == "awkward" else None,
         )
         for number, (seed, mesh_number) in enumerate(draws[:count])
     ]

@@ -1,12 +1,14 @@
 """Runs one piece of code on NumPy arrays and on DistArrays made from the same draws, and compares all that follows."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
 
 import mpishard as ms
 from mpishard.testing import assert_allclose, assert_array_equal
+from tests.support import awkward
 from tests.support.arrays import random_placements
 
 KINDS = ["even", "random", "empty", "reversed", "strided", "owned", "replicated", "twice", "partial"]
@@ -42,9 +44,13 @@ def laid_out(whole, mesh, kind, rng, writeable=False):
 
 
 class Source:
-    """Draws a case's inputs: NumPy arrays without a mesh, and with one the same values as DistArrays."""
+    """Draws a case's inputs: NumPy arrays without a mesh, and with one the same values as DistArrays.
 
-    def __init__(self, seed, mesh=None, kind=None):
+    With a `rule`, values are awkward, and integers are often NumPy's.
+    """
+
+    def __init__(self, seed, mesh=None, kind=None, rule=None):
+        self._rule, self.rounding = rule, 0
         self.rng, self._layouts = np.random.default_rng(seed), np.random.default_rng([1, *seed])
         self.mesh, self._kind, self.inputs = mesh, kind, []
 
@@ -53,7 +59,8 @@ class Source:
 
     def integer(self, low, high):
         """Both ends included."""
-        return int(self.rng.integers(low, max(low, high) + 1))
+        number = int(self.rng.integers(low, max(low, high) + 1))
+        return self.pick(int, np.int64, np.int32)(number) if self._rule else number
 
     def flag(self):
         return self.pick(False, True)
@@ -67,7 +74,7 @@ class Source:
 
     def values(self, shape=None, kinds="bifc", nan=False):
         shape = self.shape() if shape is None else shape
-        dtype = np.dtype(self.pick(*DTYPES[self.pick(*kinds)]))
+        dtype = np.dtype(self.pick(*(awkward.DTYPES if self._rule else DTYPES)[self.pick(*kinds)]))
         # Halves are exact and often equal, which tests ties and makes sums independent of their order.
         values = self.rng.integers(0 if dtype.kind in "bu" else -6, 2 if dtype.kind == "b" else 7, (2, *shape))
         values = np.array(values[0] + 1j * values[1] if dtype.kind == "c" else values[0]) / (
@@ -76,6 +83,10 @@ class Source:
         values = np.array(values, dtype)
         if nan and dtype.kind in "fc":
             values[self.rng.random(shape) < self.pick(0, 0.1, 0.6)] = np.nan
+        if self._rule:
+            chosen = self.rng.random(shape) < self.pick(0.1, 0.5, 1)
+            values[chosen] = self.rng.choice(awkward.values(dtype, self._rule), chosen.sum())
+            self.rounding = max(self.rounding, awkward.rounding_of(values))
         return values
 
     def of(self, values, writeable=False):
@@ -94,6 +105,9 @@ class Source:
 
     def operand(self, shape, kinds="bifc", nan=False):
         """A DistArray, a plain array or a scalar that broadcasts to `shape`."""
+        if self._rule and self.rng.random() < 0.2:
+            scalar = self.values((), kinds, nan)[()]
+            return self.pick(scalar, scalar.item())
         if self.rng.random() < 0.15:
             return self.pick(*(value for kind, value in zip("bifc", (True, 2, 1.5, 1j), strict=True) if kind in kinds))
         return self.maybe_plain(self.values(self.broadcastable(shape), kinds, nan))
@@ -136,46 +150,35 @@ class Source:
         return tuple(entries)
 
 
-def assert_same(ours, theirs, note):
+def assert_close(ours, theirs, note):
+    tolerance = float(np.finfo(theirs.dtype).eps) ** 0.7
+    assert_allclose(ours, theirs, 10 * tolerance, 30 * tolerance, err_msg=note, strict=True)
+
+
+def assert_same(ours, theirs, note, assert_close=assert_close):
     if isinstance(theirs, dict):
         ours, theirs = [ours[name] for name in theirs], list(theirs.values())
     if isinstance(theirs, (tuple, list)):
         assert isinstance(ours, type(theirs)), note
         for mine, other in zip(ours, theirs, strict=True):
-            assert_same(mine, other, note)
+            assert_same(mine, other, note, assert_close)
     elif isinstance(theirs, (np.ndarray, np.generic)):
         assert isinstance(ours, np.generic) == isinstance(theirs, np.generic), f"{note}: {type(ours)}, {type(theirs)}"
+        assert {int}.issuperset(map(type, ours.shape)), note
         if theirs.dtype.kind in "fc":
-            tolerance = float(np.finfo(theirs.dtype).eps) ** 0.7
-            assert_allclose(ours, theirs, 10 * tolerance, 30 * tolerance, err_msg=note, strict=True)
+            assert_close(ours, theirs, note)
         else:
             assert_array_equal(ours, theirs, note, strict=True)
-    elif isinstance(theirs, float):
-        assert ours == pytest.approx(theirs, rel=1e-10, nan_ok=True), note
+    elif isinstance(theirs, (float, complex)):
+        assert ours == pytest.approx(theirs, rel=1e-10, nan_ok=True) or repr(ours) == repr(theirs), note
     else:
         assert ours == theirs, note
 
 
-def assert_same_kind(ours, theirs, note):
-    """Types, shapes and dtypes only."""
-    if isinstance(theirs, (tuple, list)):
-        assert isinstance(ours, type(theirs)), note
-        for mine, other in zip(ours, theirs, strict=True):
-            assert_same_kind(mine, other, note)
-    elif isinstance(theirs, (np.ndarray, np.generic)):
-        assert isinstance(ours, np.generic) == isinstance(theirs, np.generic), note
-        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), note
-        if isinstance(ours, ms.DistArray):
-            assert ours.local.device.id == 0, note
-            assert ours.local.shape == ours.metadata[ours.mesh.rank].shard_sizes, note
-    else:
-        assert type(ours) is type(theirs), note
-
-
-def compare(case, seed, mesh, kind, assert_same=assert_same):
+def compare(case, seed, mesh, kind, rule=None):
     """True if NumPy gave an answer, False if both raised."""
     note = f"seed {seed}, {kind} layout on mesh {mesh.shape}"
-    serial, spread = Source(seed), Source(seed, mesh, kind)
+    serial, spread = Source(seed, rule=rule), Source(seed, mesh, kind, rule)
     with warnings.catch_warnings(), ms.options(gather_limit=0):
         warnings.simplefilter("ignore")
         try:
@@ -193,6 +196,7 @@ def compare(case, seed, mesh, kind, assert_same=assert_same):
                 raise
             return False
     assert not isinstance(expected, Exception), f"{note}: NumPy raised {expected!r}, we gave {found!r}; {spread.inputs}"
-    assert_same(found, expected, f"{note}; {spread.inputs}")
-    assert_same(spread.inputs, serial.inputs, f"inputs afterwards, {note}")
+    check = partial(awkward.assert_close, rule, serial.rounding) if rule else assert_close
+    assert_same(found, expected, f"{note}; {serial.inputs}; {spread.inputs}", check)
+    assert_same(spread.inputs, serial.inputs, f"inputs afterwards, {note}", check)
     return True
