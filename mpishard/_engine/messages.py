@@ -4,9 +4,10 @@ How a view is cut into messages follows from what both ends know. Whether it is 
 whether it is packed first.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,8 +20,8 @@ from mpishard._layout.plans import Piece, Runs
 if TYPE_CHECKING:
     from mpishard._comm.transport import Transport
 
-SMALLEST_CUT_BYTES = 256 << 10
 _MOST_ROUNDS = 64
+_Round: TypeAlias = tuple[list[tuple[int, Array]], list[tuple[int, Array]]]  # (peer, view) to send, and to fill
 
 
 class Parcel(NamedTuple):
@@ -66,38 +67,70 @@ def transfer(
 ) -> None:
     """Point-to-point messages; `kept` is a (target, source) pair that is copied while they travel."""
     limit = transport.limit(device)
-    if device is HOST and _are_whole_messages((*sends, *receives), min(limit, SMALLEST_CUT_BYTES)):
+    if device is HOST and _are_whole_messages((*sends, *receives), min(limit, HOST.smallest_cut_bytes)):
         if sends or receives:
             transport.swap_on_host(sends, receives)
         if kept is not None:
             HOST.copy(*kept)
         return
-    staged = transport.stages(device)
-    # Staged messages of one round share the pinned memory.
-    packing_limit = min(device.packing_bytes, max(limit // transport.size, min(limit, 4096)) if staged else limit)
-
-    def messages(parcel: Parcel) -> list[Array]:
-        if parcel.dense and not staged:
-            return _cut(parcel.view, limit)
-        # With a quarter of each piece in flight, both directions' packing stays well below one shard.
-        return _cut(parcel.view, min(packing_limit, max(SMALLEST_CUT_BYTES, parcel.view.nbytes // 4)))
-
-    outgoing = [(parcel.peer, messages(parcel)) for parcel in sends]
-    incoming = [(parcel.peer, messages(parcel)) for parcel in receives]
-    rounds = max([len(views) for _, views in outgoing + incoming], default=0)
+    if transport.stages(device):
+        rounds = _staged_rounds(transport, sends, receives, limit)
+    else:
+        rounds = _direct_rounds(device, sends, receives, limit)
     if kept is not None and not rounds:
         copy_into(*kept)
-    for index in range(rounds):
-        arriving = [(peer, views[index], landing_for(views[index])) for peer, views in incoming if index < len(views)]
+    for index, (outgoing, incoming) in enumerate(rounds):
+        arriving = [(peer, view, landing_for(view)) for peer, view in incoming]
         transport.send_and_receive(
-            [(peer, packed(views[index])) for peer, views in outgoing if index < len(views)],
+            [(peer, packed(view)) for peer, view in outgoing],
             [(peer, landing) for peer, _, landing in arriving],
-            None if kept is None else partial(_copy_share, *kept, index, rounds),
+            None if kept is None else partial(_copy_share, *kept, index, len(rounds)),
         )
         for _, view, landing in arriving:
             if landing is not view:
                 copy_into(view, landing)
         arriving.clear()  # so that the next round reuses this memory
+
+
+def _direct_rounds(device: Device, sends: Sequence[Parcel], receives: Sequence[Parcel], limit: int) -> list[_Round]:
+    """One message of every parcel in each round."""
+    rounds: dict[int, _Round] = defaultdict(lambda: ([], []))
+    for direction, listed in enumerate((sends, receives)):
+        for peer, view, dense in listed:
+            # With a quarter of each piece in flight, both directions' packing stays well below one shard.
+            packing_limit = min(limit, device.packing_bytes, max(device.smallest_cut_bytes, view.nbytes // 4))
+            for index, part in enumerate(_cut(view, limit if dense else packing_limit)):
+                rounds[index][direction].append((peer, part))
+    return list(rounds.values())
+
+
+def _staged_rounds(
+    transport: "Transport", sends: Sequence[Parcel], receives: Sequence[Parcel], limit: int
+) -> list[_Round]:
+    """As many messages in each round as fit the pinned memory, however many ranks there are.
+
+    Ranks may fill their rounds differently, but all follow one order of the messages. So both ends of the first
+    message that has not arrived have posted it, and nobody waits for ever.
+    """
+    turns: dict[tuple[int, int, int], _Round] = defaultdict(lambda: ([], []))
+    for direction, (listed, sign) in enumerate([(sends, 1), (receives, -1)]):
+        earlier: Counter[int] = Counter()
+        for peer, view, _ in listed:
+            distance = sign * (peer - transport.rank) % transport.size
+            for index, part in enumerate(_cut(view, limit)):
+                turns[index, distance, earlier[peer]][direction].append((peer, part))
+            earlier[peer] += bool(view.nbytes)
+    rounds: list[_Round] = []
+    room = [0, 0]
+    for _, turn in sorted(turns.items()):
+        needed = [sum(view.nbytes for _, view in messages) for messages in turn]
+        if needed[0] > room[0] or needed[1] > room[1]:
+            rounds.append(([], []))
+            room = [limit, limit]
+        for direction, messages in enumerate(turn):
+            rounds[-1][direction].extend(messages)
+            room[direction] -= needed[direction]
+    return rounds
 
 
 def _are_whole_messages(parcels: Sequence[Parcel], most_bytes: int) -> bool:
@@ -130,8 +163,8 @@ def all_gather_in_rounds(
     """Fill `target`, whose `pieces` the ranks hold, by Allgatherv through a bounded buffer."""
     limit = transport.limit(device)
     # A round holds half a shard; but on a large mesh more, as each round costs work for every rank.
-    budget = min(limit, max(SMALLEST_CUT_BYTES, target.nbytes // min(2 * transport.size, _MOST_ROUNDS)))
-    most_bytes = min(device.packing_bytes, budget, max(budget // transport.size, SMALLEST_CUT_BYTES // 4))
+    budget = min(limit, max(device.smallest_cut_bytes, target.nbytes // min(2 * transport.size, _MOST_ROUNDS)))
+    most_bytes = min(device.packing_bytes, budget, max(budget // transport.size, HOST.smallest_cut_bytes // 4))
     own_parts = iter(_cut(mine, most_bytes))
     for views in _rounds([_cut(target[piece], most_bytes) for piece in pieces], budget):
         runs = Runs.of_counts([views[rank].size if rank in views else 0 for rank in range(transport.size)])
