@@ -1,6 +1,5 @@
 """`mpishard doctor`: what this job runs on, and whether data moves correctly there."""
 
-import os
 import platform
 import socket
 import sys
@@ -17,7 +16,7 @@ from mpishard._comm import runtime
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._comm.settings import settings
 from mpishard._comm.tracing import format_table
-from mpishard._device.host import HOST
+from mpishard._device.host import HOST, usable_cores
 from mpishard._layout.drawing import describe_ranks
 
 _PROBE_BYTES = 32 << 20
@@ -78,9 +77,8 @@ def _versions(version: str) -> str:
 
 
 def _describe_rank(mesh: DeviceMesh, version: str) -> _Rank:
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     threads = max((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)
-    return _Rank(socket.gethostname(), mesh._device.name, frozenset(cores), threads, _versions(version))
+    return _Rank(socket.gethostname(), mesh._device.name, usable_cores(), threads, _versions(version))
 
 
 def _describe_hosts(ranks: list[_Rank]) -> list[tuple[str, str]]:

@@ -1,23 +1,31 @@
 """Shards in GPU memory. Importing this module imports CuPy."""
 
+import itertools
 from collections.abc import Sequence
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from typing import Any
 
 import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from mpishard._device.interface import Array, Device, DType
+from mpishard._device import pcg
+from mpishard._device.host import usable_cores
+from mpishard._device.interface import Array, Device, DType, Piece
+from mpishard._device.selection import apart_from
 from mpishard._layout.boxes import Shape
 
 _ALIGNMENT = 64
+_UPLOAD_BYTES = 16 << 20
+_MOST_THREADS = 8  # ranks that are not bound to cores each see all of the node's
 
 
 class Cuda(Device):
     kind = "cuda"
     xp = cupy
     packing_bytes = 64 << 20  # each message costs a launch and a synchronisation
+    smallest_cut_bytes = 16 << 20
 
     def __init__(self, index: int) -> None:
         self.index = index
@@ -45,12 +53,32 @@ class Cuda(Device):
         return array if array.device.id == self.index else array.copy()
 
     def copy(self, target: Array, source: Array) -> None:
-        source = self.adopt(source)
         # CuPy copies contiguous arrays with memcpy, for which an overlap is undefined.
-        cupy.copyto(target, source.copy() if cupy.may_share_memory(target, source) else source)
+        cupy.copyto(target, apart_from(target, self.adopt(source)))
 
     def supports(self, dtype: DType) -> bool:
         return dtype.isnative and (dtype.char in "?bBhHiIlLqQefdFD" or dtype.name == "bfloat16")
+
+    def fill_from_host(self, target: Array, pieces: Sequence[Piece]) -> None:
+        """Threads fill one pinned buffer while the other is uploaded."""
+        if len(pieces) <= 1:
+            for place, make in pieces:
+                self.copy(target[place], make())
+            return
+        longest = max(place.stop - place.start for place, _ in pieces) * target.itemsize
+        count = min(len(pieces), max(1, _UPLOAD_BYTES // longest))
+        buffers = [buffer.view(target.dtype) for buffer in self.pinned([count * longest] * 2)]
+        self.synchronize()
+        with ThreadPoolExecutor(min(_MOST_THREADS, len(usable_cores()))) as threads:
+            for first, buffer in zip(range(0, len(pieces), count), itertools.cycle(buffers)):
+                batch = pieces[first : first + count]
+                start, stop = batch[0][0].start, batch[-1][0].stop
+                list(threads.map(partial(_make_into, buffer, start), batch))
+                self.synchronize()  # frees the other buffer
+                self.start_upload(target[start:stop], buffer[: stop - start])
+
+    def fill_uniform(self, target: Array, bits: np.random.BitGenerator) -> None:
+        pcg.fill_uniform(target, bits)
 
     def synchronize(self) -> None:
         """Wait for the work queued on the user's current stream, of which MPI knows nothing."""
@@ -75,6 +103,11 @@ class Cuda(Device):
     def start_upload(self, target: Array, pinned: NDArray[np.uint8]) -> None:
         target.set(pinned)
         self._uploading = cupy.cuda.get_current_stream()
+
+
+def _make_into(buffer: Array, origin: int, piece: Piece) -> None:
+    place, make = piece
+    buffer[place.start - origin : place.stop - origin] = make()
 
 
 @cache

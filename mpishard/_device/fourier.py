@@ -23,12 +23,36 @@ class Transform(NamedTuple):
         return self.points // 2 + 1 if self.name in ("rfft", "ihfft") else self.points
 
 
-def transform(block: Array, steps: Sequence[Transform], norm: str | None, dtype: DType, is_scratch: bool) -> Array:
+def result_dtype(dtype: DType, steps: Sequence[Transform], norm: str | None) -> DType:
+    """NumPy gives it, and raises its own errors."""
+    for step in steps:
+        dtype = getattr(np.fft, step.name)(np.zeros(2, dtype), min(step.points, 2), norm=norm).dtype
+    return dtype
+
+
+def transform(block: Array, passes: Sequence[Sequence[Transform]], norm: str | None, is_scratch: bool) -> Array:
     """The transforms in turn. A block that `is_scratch` may be overwritten with the result."""
     if not isinstance(block, np.ndarray):
-        for step in steps:
-            block = getattr(device_of(block).xp.fft, step.name)(block, step.points, step.axis, norm)
-        return block.astype(dtype, copy=False)
+        return _on_gpu(block, [step for steps in passes for step in steps], norm)
+    for steps in passes:
+        block, is_scratch = _on_host(block, steps, norm, is_scratch), True
+    return block
+
+
+def _on_gpu(block: Array, steps: Sequence[Transform], norm: str | None) -> Array:
+    """One call, as a 1-D transform along any axis but the last costs a transposing copy."""
+    fft, dtype = device_of(block).xp.fft, result_dtype(block.dtype, steps, norm)
+    *others, last = sorted(steps, key=lambda step: (step.name in ("rfft", "irfft"), step.axis))
+    if others:
+        if last.name in ("rfft", "irfft") and not block.flags.c_contiguous:
+            block = block.copy()  # in any other order CuPy goes axis by axis, or halves the wrong one
+        points, axes = ([getattr(step, field) for step in (*others, last)] for field in ("points", "axis"))
+        return getattr(fft, f"{last.name}n")(block, points, axes, norm).astype(dtype, copy=False)
+    return getattr(fft, last.name)(block, last.points, last.axis, norm).astype(dtype, copy=False)
+
+
+def _on_host(block: Array, steps: Sequence[Transform], norm: str | None, is_scratch: bool) -> Array:
+    dtype = result_dtype(block.dtype, steps, norm)
     lengths = {step.axis: step.result_length for step in steps}
     shape = tuple(lengths.get(axis, length) for axis, length in enumerate(block.shape))
     result = block if is_scratch and (shape, dtype) == (block.shape, block.dtype) else HOST.empty(shape, dtype)

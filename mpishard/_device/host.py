@@ -1,13 +1,14 @@
 """Shards in host memory."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
 
 from mpishard._device import pool
-from mpishard._device.interface import Array, Device, DType
+from mpishard._device.interface import Array, Device, DType, Piece
 from mpishard._layout.boxes import Shape
 
 
@@ -15,6 +16,7 @@ class Host(Device):
     kind = name = "cpu"
     xp = np
     packing_bytes = 1 << 20  # stays in cache between packing and sending
+    smallest_cut_bytes = 256 << 10
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         return pool.empty(shape, dtype)
@@ -33,8 +35,19 @@ class Host(Device):
     def supports(self, dtype: DType) -> bool:
         return True
 
+    def fill_from_host(self, target: Array, pieces: Sequence[Piece]) -> None:
+        for place, make in pieces:
+            target[place] = make()
+
+    def fill_uniform(self, target: Array, bits: np.random.BitGenerator) -> None:
+        np.random.Generator(bits).random(dtype=target.dtype, out=target)
+
 
 HOST = Host()
+
+
+def usable_cores() -> frozenset[int]:
+    return frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """What the floors above may ask of a device."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +10,7 @@ from mpishard._layout.boxes import Shape
 
 Array: TypeAlias = Any  # a NumPy or a CuPy array; CuPy ships no usable types
 DType: TypeAlias = np.dtype[Any]
+Piece: TypeAlias = tuple[slice, Callable[[], Array]]  # a place in a vector, and what makes its values on the host
 
 
 class Device(ABC):
@@ -16,6 +18,7 @@ class Device(ABC):
     name: str  # "cpu" or "cuda:N"
     xp: Any  # the array namespace
     packing_bytes: int  # how much of a strided piece to pack into one message
+    smallest_cut_bytes: int  # below which another message costs more than the memory that it saves
 
     @abstractmethod
     def empty(self, shape: Shape, dtype: DType) -> Array:
@@ -32,6 +35,14 @@ class Device(ABC):
     @abstractmethod
     def supports(self, dtype: DType) -> bool:
         """Whether arrays of this fixed-size dtype can live here."""
+
+    @abstractmethod
+    def fill_from_host(self, target: Array, pieces: Sequence[Piece]) -> None:
+        """Fill a contiguous vector from its small pieces, in order, whose functions may run in any thread."""
+
+    @abstractmethod
+    def fill_uniform(self, target: Array, bits: np.random.BitGenerator) -> None:
+        """Fill a contiguous vector as `Generator(bits).random` would, from a PCG64 whose state may then be anything."""
 
     def clone(self, array: Array) -> Array:
         """A fresh C-ordered copy on this device."""

@@ -9,8 +9,9 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import NoDistributedForm, implements
-from mpishard._device.fourier import Transform, transform
-from mpishard._layout.layout import Split
+from mpishard._device.fourier import Transform, result_dtype, transform
+from mpishard._device.selection import may_overlap
+from mpishard._layout.layout import Layout, Split
 from mpishard._layout.views import with_axis, with_whole_axes
 from mpishard._ops.operands import aligned, axes_of, empty, finished, lift, mesh_of
 
@@ -22,41 +23,52 @@ class _Family(NamedTuple):
     other_axes: str
 
 
-def _run(x: DistArray, stages: Sequence[list[Transform]], norm: str | None) -> DistArray:
+class _Pass(NamedTuple):
+    """Transforms along axes that are whole in `source`."""
+
+    source: Layout
+    steps: list[Transform]
+    result: Layout
+
+
+def _passes(layout: Layout, stages: Sequence[list[Transform]]) -> list[_Pass]:
     """Within a stage the transforms commute."""
-    pending, is_scratch = [stage for stage in stages if stage], False
+    pending, passes = [stage for stage in stages if stage], []
     while pending:
-        ready = []
+        source, ready = layout, []
         while pending:
-            ready += [step for step in pending[0] if not x._layout._splits[step.axis].mesh_axes]
-            pending[0] = [step for step in pending[0] if x._layout._splits[step.axis].mesh_axes]
+            ready += [step for step in pending[0] if not layout._splits[step.axis].mesh_axes]
+            pending[0] = [step for step in pending[0] if layout._splits[step.axis].mesh_axes]
             if pending[0]:
                 break
             del pending[0]
+        for step in ready:
+            layout = with_axis(layout, step.axis, Split.whole(step.result_length))
         if ready:
-            x, is_scratch = _locally(x, ready, norm, is_scratch), True
+            passes.append(_Pass(source, ready, layout))
         if pending:
             axis = pending[0][0].axis
             # The freed mesh axes go to an axis that is done, where there is one.
             later = {step.axis for stage in pending for step in stage}
-            layout = with_whole_axes(x._layout, (axis,), tuple(later)) or with_whole_axes(x._layout, (axis,))
-            if layout is None:
+            turned = with_whole_axes(layout, (axis,), tuple(later)) or with_whole_axes(layout, (axis,))
+            if turned is None:
                 raise NoDistributedForm("along the only long axis of a split array")
-            x, is_scratch = aligned(x, layout), True
+            layout = turned
+    return passes
+
+
+def _run(x: DistArray, stages: Sequence[list[Transform]], norm: str | None) -> DistArray:
+    result_dtype(x.dtype, [step for stage in stages for step in stage], norm)  # errors come before any message
+    passes, given = _passes(x._layout, stages), x._local
+    # A lone rank's block is the whole array in any layout, so a GPU can take all the axes at once.
+    for group in [passes] if x._mesh.size == 1 else [[each] for each in passes]:
+        x, steps, layout = aligned(x, group[0].source), [each.steps for each in group], group[-1].result
+        if x._local.size:
+            x = wrap(transform(x._local, steps, norm, not may_overlap(x._local, given)), layout, x._mesh)
+        else:
+            x = empty(layout, result_dtype(x.dtype, [step for each in steps for step in each], norm), x._mesh)
+            x._local.fill(0)
     return x
-
-
-def _locally(x: DistArray, steps: Sequence[Transform], norm: str | None, is_scratch: bool) -> DistArray:
-    layout, dtype = x._layout, x.dtype
-    for step in steps:
-        layout = with_axis(layout, step.axis, Split.whole(step.result_length))
-        # NumPy gives the dtype, and raises its own errors.
-        dtype = getattr(np.fft, step.name)(np.zeros(2, dtype), min(step.points, 2), norm=norm).dtype
-    if not x._local.size:
-        result = empty(layout, dtype, x._mesh)
-        result._local.fill(0)
-        return result
-    return wrap(transform(x._local, steps, norm, dtype, is_scratch), layout, x._mesh)
 
 
 def _step(name: str, x: DistArray, axis: int, points: int | None) -> Transform:

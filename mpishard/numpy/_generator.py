@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from mpishard._comm.mesh import DeviceMesh, mesh_or_default
 from mpishard._comm.settings import settings
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
+from mpishard._device.selection import device_of
 from mpishard._layout.layout import Split, box_of, make_layout
 from mpishard._layout.requests import Placements
 from mpishard._layout.views import reshaped_in_place
@@ -20,7 +22,7 @@ from mpishard._ops.reshaping import copy_flat, reshaped
 from mpishard.numpy._creation import built
 
 _BLOCK = 1 << 15  # elements of the flat index that share a stream. Part of the streams' definition: never change it.
-_Draw = Callable[[int, int], Array]  # the elements from one flat index to another, on the host
+_Draw = Callable[[Array, int], None]  # fills a vector with the elements from a flat index on
 
 
 def _drawn(shape: Any, dtype: Any, draw: _Draw, mesh: DeviceMesh | None, placements: Placements) -> DistArray:
@@ -32,13 +34,25 @@ def _drawn(shape: Any, dtype: Any, draw: _Draw, mesh: DeviceMesh | None, placeme
             # Blocks that are no ranges of the flat index: draw equal ranges, and move them.
             flat = make_layout(mesh._shape, [Split.even(tuple(range(len(mesh._shape))), x.size, mesh._shape)])
         ((start, stop),) = box_of(flat, mesh._rank)
-        values = mesh._device.adopt(draw(start, stop) if start < stop else np.empty(0, dtype))
-        if is_direct:
-            x._local[...] = values.reshape(x._local.shape)
-        else:
+        values = x._local.reshape(-1) if is_direct else mesh._device.empty((stop - start,), x.dtype)
+        if start < stop:
+            draw(values, start)
+        if not is_direct:
             copy_flat(wrap(values, flat, mesh), x)
 
     return built(shape, dtype, mesh_or_default(mesh), placements, fill)
+
+
+def _draw_blocks(draw_block: Callable[[int, int], Array], values: Array, start: int) -> None:
+    """`draw_block(first, last)` gives a block's elements from its first on, which is where its stream begins."""
+
+    def wanted(first: int, last: int) -> Array:
+        return draw_block(first, last)[max(0, start - first) :]
+
+    stop = start + len(values)
+    blocks = [(first, min(first + _BLOCK, stop)) for first in range(start - start % _BLOCK, stop, _BLOCK)]
+    pieces = [(slice(max(0, first - start), last - start), partial(wanted, first, last)) for first, last in blocks]
+    device_of(values).fill_from_host(values, pieces)
 
 
 def _shape_of(size: Any, *parameters: Any) -> tuple[int, ...] | None:
@@ -123,7 +137,7 @@ class Generator:
         result = _drawn(
             shape,
             dtype,
-            lambda start, stop: after(start).random(stop - start, dtype),
+            lambda values, start: device_of(values).fill_uniform(values, after(start).bit_generator),
             mesh or getattr(out, "mesh", None),
             placements,
         )
@@ -197,20 +211,11 @@ class Generator:
         ).dtype
         key = self.bit_generator.random_raw(2).tolist()
 
-        def draw(start: int, stop: int) -> Array:
-            values = HOST.empty((stop - start,), dtype)
-            for first in range(start - start % _BLOCK, stop, _BLOCK):
-                last = min(first + _BLOCK, stop)
-                mine = {
-                    k: np.broadcast_to(v, shape).flat[first:last] if np.ndim(v) else v for k, v in parameters.items()
-                }
-                skipped = max(0, start - first)
-                values[first + skipped - start : last - start] = getattr(_stream(key, first), name)(
-                    **mine, size=last - first, **options
-                )[skipped:]
-            return values
+        def draw_block(first: int, last: int) -> Array:
+            mine = {k: np.broadcast_to(v, shape).flat[first:last] if np.ndim(v) else v for k, v in parameters.items()}
+            return getattr(_stream(key, first), name)(**mine, size=last - first, **options)
 
-        return _drawn(shape, dtype, draw, mesh, placements)
+        return _drawn(shape, dtype, partial(_draw_blocks, draw_block), mesh, placements)
 
     def _from_fields(
         self,
@@ -234,14 +239,17 @@ class Generator:
             for label, value in parameters.items()
         }
 
-        def draw() -> Array:
-            parts = []
-            for at in range(0, max(1, stop - start), _BLOCK):
-                block = {label: value[at : at + _BLOCK] for label, value in mine.items()}
-                parts.append(getattr(_stream(key, start + at), name)(**block, **options))
-            return np.concatenate(parts)
+        def draw_block(first: int, last: int) -> Array:
+            block = {label: value[first - start : last - start] for label, value in mine.items()}
+            return getattr(_stream(key, first), name)(**block, **options)
 
-        values = wrap(mesh._device.adopt(mesh._link.agreed(draw, flat)), flat, mesh)
+        def draw() -> Array:
+            values = mesh._device.empty((stop - start,), draw_block(start, start).dtype)
+            if start < stop:
+                _draw_blocks(draw_block, values, start)
+            return values
+
+        values = wrap(mesh._link.agreed(draw, flat), flat, mesh)
         return built(shape, values.dtype, mesh, placements, lambda x: copy_flat(values, x))
 
     def __getattr__(self, name: str) -> Callable[..., Any]:

@@ -22,6 +22,14 @@ def test_random_is_numpys_bit_for_bit_through_a_sequence_of_calls(rng, meshes):
     assert_allclose(ours.uniform([0, 5], 9, (4, 2)), theirs.uniform([0, 5], 9, (4, 2)), 1e-15)
 
 
+@pytest.mark.parametrize("bits", [np.random.PCG64, np.random.PCG64DXSM])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_long_streams_of_either_generator_are_numpys(mesh, bits, dtype):
+    ours, theirs = random.Generator(bits(3)), np.random.Generator(bits(3))
+    for size in (1, 1, 3, 600_001 * mesh.size, 2):
+        assert_array_equal(ours.random(size, dtype), theirs.random(size, dtype), strict=True)
+
+
 DRAWS = {
     "normal": lambda rng, **where: rng.normal(1, [2, 3, 4], (25000, 3), **where),
     "standard_normal": lambda rng, **where: rng.standard_normal((25000, 3), np.float32, **where),
