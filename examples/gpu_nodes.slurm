@@ -12,6 +12,8 @@ source .venv/bin/activate  # made with: pip install ".[cuda12]"
 
 export MPISHARD_DEVICE=cuda  # fail, rather than fall back to the host, if a rank has no GPU
 export OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK
+# export MPISHARD_CUDA_AWARE=1  # only for an Open MPI before version 5 that you know to be CUDA-aware
 
-srun python -m mpishard doctor
-srun python examples/taylor_green.py 256
+# Without --mpi, srun may start one-rank jobs. `srun --mpi=list` shows the site's choices; MPICH often needs pmi2.
+srun --mpi=pmix python -m mpishard doctor
+srun --mpi=pmix python examples/taylor_green.py 256

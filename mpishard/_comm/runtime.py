@@ -11,6 +11,7 @@ from mpishard._comm.settings import load_environment, settings
 from mpishard._device.selection import launcher_local_rank, own_gpu
 
 _LAUNCHERS = {"PMI_SIZE": "MPICH's launcher (or one like it)", "OMPI_COMM_WORLD_SIZE": "Open MPI's launcher"}
+_SLURM_TASKS = "SLURM_STEP_NUM_TASKS"
 _VENDOR_SWITCHES = {"CRAY": "MPICH_GPU_SUPPORT_ENABLED", "MVAPICH": "MV2_USE_CUDA"}
 
 
@@ -38,10 +39,22 @@ def start(device_kind: str | None = None) -> Any:
     return MPI
 
 
+def _count_in(variable: str) -> int:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdigit() else 0
+
+
 def _check_launcher() -> None:
+    # A shell that srun started passes its variables on, also to an `mpiexec -n 1`.
+    is_own_job = "SLURM_PTY_PORT" in os.environ or 1 in map(_count_in, _LAUNCHERS)
+    if (tasks := _count_in(_SLURM_TASKS)) > 1 and not is_own_job:
+        raise RuntimeError(
+            f"srun started {tasks} tasks ({_SLURM_TASKS}={tasks}), but each is a separate one-rank job, because "
+            f"{library_name()} did not find Slurm's process manager. Use `srun --mpi=pmix` (for MPICH, `--mpi=pmi2`; "
+            f"`srun --mpi=list` shows what the site has) or mpiexec. If separate jobs are meant, unset {_SLURM_TASKS}"
+        )
     for variable, launcher in _LAUNCHERS.items():
-        launched = os.environ.get(variable, "")
-        if launched.isdigit() and int(launched) > 1:
+        if (launched := _count_in(variable)) > 1:
             raise RuntimeError(
                 f"{launcher} started {launched} processes ({variable}={launched}), but each is a separate one-rank "
                 f"job, because mpi4py loaded {library_name()}. Use the mpiexec that comes with that library, "
@@ -70,4 +83,10 @@ def cuda_support() -> tuple[bool, str]:
         answer = ctypes.CDLL(MPI.__file__).MPIX_Query_cuda_support()
     except (AttributeError, OSError):
         return False, "the library has no MPIX_Query_cuda_support"
+    vendor, version = MPI.get_vendor()
+    if answer == 1 and vendor == "Open MPI" and version < (5,):
+        return False, (
+            f"{library_name()} was built for CUDA, but before version 5 it cannot tell whether that is switched on; "
+            "if it is, set MPISHARD_CUDA_AWARE=1"
+        )
     return answer == 1, f"MPIX_Query_cuda_support() returned {answer}"
