@@ -102,6 +102,15 @@ class Serial(WithTransforms):
         return lambda: np.stack(np.split(a, work.STACKED))
 
 
+class PlainCupy(Serial):
+    """The same code on one GPU, to which NumPy's functions hand CuPy's arrays."""
+
+    def put(self, a: Any, axis: Any) -> Any:
+        return importlib.import_module("cupy").asarray(a)
+
+    put_like = put
+
+
 class Mpishard(WithTransforms):
     def __init__(self, device: str) -> None:
         self.mesh = ms.DeviceMesh(device=device)

@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 from by_hand import ByHand, Copy, Reusing
-from contenders import PEERS, Mpishard, Run, Serial
+from contenders import PEERS, Mpishard, PlainCupy, Run, Serial
 from mpi4py import MPI
-from work import CASES, Case
+from work import CASES, ON_ONE_GPU, Case
 
 from mpishard._device import pool
 
@@ -28,6 +28,7 @@ comm = MPI.COMM_WORLD
 ROUND_SECONDS = 0.02  # short calls are repeated for this long
 MOST_SECONDS = 5  # for one contender in one case, after which it sits out
 ON_GPU = ["add_tiny", "sum_tiny", "expr", "unshard0", "unshard1", "reshard", "jacobi", "matmul", "rfftn"]
+PLAIN_CUPY = "plain CuPy (target: 1.05)"
 Times = dict[str, float | str]  # seconds, or why there are none
 
 
@@ -59,7 +60,8 @@ def race(contenders: dict[str, Any], case: Case, rounds: int, wait: Callable[[],
     expected = arguments[0] if case.kind in ("unshard", "reshard") else np.copy(serial())
     if case.kind in Serial.only_moves_data:
         serial = None  # its copy of the input would crowd the largest cases
-    runs: dict[str, Run] = {} if case.kind in Serial.only_moves_data else {"NumPy": serial if comm.rank == 0 else int}
+    is_timed = serial is not None and PLAIN_CUPY not in contenders
+    runs: dict[str, Run] = {"NumPy": serial if comm.rank == 0 else int} if is_timed else {}
     results: Times = {}
     for name, contender in contenders.items():
         if prepare := getattr(contender, case.kind, None):
@@ -129,7 +131,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="tiny inputs, only to see that it runs")
     parser.add_argument("--chart", help="where to save a chart; needs matplotlib")
     args = parser.parse_args()
-    if unknown := [name for name in args.cases if name not in CASES]:
+    if unknown := [name for name in args.cases if name not in CASES | ON_ONE_GPU]:
         parser.error(f"there is no case {unknown[0]!r}; choose from {', '.join(CASES)}")
 
     ours = Mpishard(args.device)
@@ -140,7 +142,9 @@ def main() -> None:
     for name, peer in PEERS.items() if xp is np and not args.no_peers else ():
         with contextlib.suppress(ImportError):
             contenders[name] = peer()
-    others = ["by hand", "NumPy", *list(contenders)[2:]]
+    others, default_cases = ["by hand", "NumPy", *list(contenders)[2:]], CASES if xp is np else ON_GPU
+    if xp is not np and comm.size == 1:
+        contenders, others, default_cases = {"mpishard": ours, PLAIN_CUPY: PlainCupy()}, [PLAIN_CUPY], ON_ONE_GPU
     title = f"{comm.size} ranks, {args.device}, {MPI.get_vendor()[0]} {'.'.join(map(str, MPI.get_vendor()[1]))}"
     out = sys.stdout if comm.rank == 0 else None
 
@@ -152,9 +156,9 @@ def main() -> None:
     show(f"| {'case':18} | mpishard |" + "".join(f" {other:>5} |" for other in others))
     show("| --- |" + " ---: |" * (len(others) + 1))
     results = {}
-    for name in args.cases or (CASES if xp is np else ON_GPU):
-        case = CASES[name].shrunk() if args.quick else CASES[name]
-        results[name] = race(contenders, case, 1 if args.quick else args.rounds, wait)
+    for name in args.cases or default_cases:
+        case = (CASES | ON_ONE_GPU)[name]
+        results[name] = race(contenders, case.shrunk() if args.quick else case, 1 if args.quick else args.rounds, wait)
         show(row(name, results[name], others))
     if args.chart and out:
         draw(results, others, title, args.chart)

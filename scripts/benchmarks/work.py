@@ -52,6 +52,15 @@ CASES = {
     "taylor_green": Case("vortex", (96, 96, 96)),
     "new_slices": Case("slices", (3000, 3000)),
 }
+# For one rank against plain CuPy: large enough that a call's kernels outlast its Python.
+ON_ONE_GPU = {
+    "expr_1GiB": Case("expr", SIZES["1GiB"]),
+    "sum_1GiB": Case("sum", SIZES["1GiB"]),
+    "jacobi_1GiB": Case("jacobi", SIZES["1GiB"]),
+    "matmul_4096": Case("matmul", MATRIX),
+    "rfftn_384": Case("rfftn", (384, 384, 384)),
+    "sort_64M": Case("sort", (64_000_000,)),
+}
 
 
 def interior(a: Any) -> tuple[slice, ...]:
