@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from mpishard._array import detached
 from mpishard._array.methods import NumpyMethods
 from mpishard._array.records import LocalShard, ShardMetadata
 from mpishard._comm.mesh import DeviceMesh, check_mesh, mesh_or_default
@@ -243,6 +244,7 @@ def read_only(array: DistArray) -> DistArray:
     frozen._local, frozen._layout, frozen._mesh = array._local.view(), array._layout, array._mesh
     if isinstance(frozen._local, np.ndarray):
         frozen._local.flags.writeable = False
+    detached.note_view(frozen)
     return frozen
 
 

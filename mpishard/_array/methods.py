@@ -60,7 +60,7 @@ class NumpyMethods(Operators):
     item, tolist, tobytes = _forwarded(np.ndarray.item), _forwarded(np.ndarray.tolist), _forwarded(np.ndarray.tobytes)
     swapaxes, squeeze = _forwarded(np.swapaxes, _VIEW), _forwarded(np.squeeze, _VIEW)
     view = _forwarded(np.ndarray.view, _VIEW)
-    astype, copy = _forwarded(np.ndarray.astype, _LOCAL), _forwarded(np.copy, _LOCAL)
+    astype, copy = _forwarded(np.ndarray.astype, _LOCAL), _forwarded(np.ndarray.copy, _LOCAL)
     clip, round = _forwarded(np.clip, _LOCAL), _forwarded(np.round, _LOCAL)
     fill = _forwarded(np.ndarray.fill, "Local.")
 

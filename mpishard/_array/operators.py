@@ -1,11 +1,13 @@
 """Python's operators on DistArray, each with a short path for aligned operands."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from mpishard._array.detached import DETACHED
+from mpishard._array import detached
+from mpishard._array.detached import WATCHED
 from mpishard._array.registry import IMPLEMENTATIONS
 from mpishard._comm.settings import settings
 from mpishard._device.pool import SMALLEST_BYTES
@@ -38,10 +40,25 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
                 result._local = call(operand, local) if reflected else call(local, operand)
                 result._layout = layout
                 result._mesh = self._mesh
+                if WATCHED or call is on_gpu:
+                    detached.pass_order_on(result._local, (self, other))
                 return result
         if _declines(other):
             return NotImplemented
         return IMPLEMENTATIONS[np.ufunc](ufunc, "__call__", *((other, self) if reflected else (self, other)))
+
+    return operator_method
+
+
+def _equality(ufunc: np.ufunc, test: Method) -> Method:
+    compare = _binary(ufunc)
+
+    def operator_method(self: Any, other: Any) -> Any:
+        try:
+            return compare(self, other)
+        except TypeError:
+            # The operator does more than its ufunc: it compares records, and finds numbers unequal to text.
+            return IMPLEMENTATIONS[test](self, other)
 
     return operator_method
 
@@ -51,13 +68,13 @@ def _in_place(ufunc: np.ufunc) -> Method:
 
     def operator_method(self: Any, other: Any) -> Any:
         layout, local = self._layout, self._local
-        if layout._is_plain and self._is_writeable and id(self) not in DETACHED:
+        if layout._is_plain and self._is_writeable and not (WATCHED and detached.has_relatives(local)):
             call = ufunc if type(local) is _HOST_ARRAY else on_gpu
             if type(other) is type(self) and other._layout is layout and other._mesh is self._mesh:
-                call(local, other._local, local)
+                call(local, other._local, out=local)
                 return self
             if type(other) in _SCALARS and not settings.debug:
-                call(local, other, local)
+                call(local, other, out=local)
                 return self
         return IMPLEMENTATIONS[np.ufunc](ufunc, "__call__", self, other, out=(self,))
 
@@ -115,8 +132,8 @@ class Operators:
     __rpow__, __ipow__ = _general(np.power, reflected=True), _general_in_place(np.power)
     __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
     __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
-    __eq__: Method = _binary(np.equal)
-    __ne__: Method = _binary(np.not_equal)
+    __eq__: Method = _equality(np.equal, operator.eq)
+    __ne__: Method = _equality(np.not_equal, operator.ne)
     __divmod__, __rdivmod__ = _general(np.divmod), _general(np.divmod, reflected=True)
     __rmatmul__, __imatmul__ = _general(np.matmul, reflected=True), _general_in_place(np.matmul)
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)

@@ -3,11 +3,47 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
+from mpishard._array import detached
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Keyed by the NumPy function, ndarray method or operator that the entry stands for.
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 FALLBACK = "any function without a distributed form"
+
+# In NumPy their results follow the memory order of the first argument, as those of ufuncs do.
+_KEEP_ORDER = {
+    *(np.copy, np.astype, np.ndarray.astype, np.empty_like, np.zeros_like, np.ones_like, np.full_like),
+    *(
+        np.roll,
+        np.pad,
+        np.concatenate,
+        np.stack,
+        np.hstack,
+        np.vstack,
+        np.dstack,
+        np.append,
+        np.delete,
+        np.tril,
+        np.triu,
+    ),
+    *(
+        np.sort,
+        np.partition,
+        np.cumsum,
+        np.cumprod,
+        np.gradient,
+        np.sum,
+        np.prod,
+        np.mean,
+        np.var,
+        np.std,
+        np.min,
+        np.max,
+    ),
+}
 
 
 class NoDistributedForm(Exception):
@@ -28,7 +64,11 @@ def dispatch(function: Any, *args: Any, **kwargs: Any) -> Any:
     implementation, reason = IMPLEMENTATIONS.get(function), ""
     if implementation is not None:
         try:
-            return implementation(*args, **kwargs)
+            result = implementation(*args, **kwargs)
         except NoDistributedForm as gap:
             reason = str(gap)
+        else:
+            if function in _KEEP_ORDER and hasattr(result, "_local"):
+                detached.pass_order_on(result._local, args[0] if args and type(args[0]) in (list, tuple) else args[:1])
+            return result
     return IMPLEMENTATIONS[FALLBACK](function, args, kwargs, reason)

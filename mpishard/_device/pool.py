@@ -56,7 +56,7 @@ def empty(shape: Shape, dtype: DType) -> NDArray[Any]:
             _idle.clear()
         return np.empty(shape, dtype)
     # Sizes within a sixteenth of each other share buffers, as the shifted views of a stencil do.
-    granule = 1 << (nbytes.bit_length() - 5)
+    granule = 1 << (int(nbytes).bit_length() - 5)
     return np.ndarray(shape, dtype, np.asarray(_Lease(_take(-(-nbytes // granule) * granule))))
 
 

@@ -37,37 +37,37 @@ def gpu_among(values: Sequence[Any]) -> Device | None:
 
 
 class _Corrected:
-    """Called like its ufunc, with any outputs after the inputs."""
+    """Called like its ufunc."""
 
     def __init__(self, ufunc: np.ufunc) -> None:
         self._ufunc, self.nin, self.nout, self.resolve_dtypes = ufunc, ufunc.nin, ufunc.nout, ufunc.resolve_dtypes
         self._is_numpys = getattr(np, ufunc.__name__, None) is ufunc
 
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        ufunc, inputs, outs = self._ufunc, arguments[: self.nin], arguments[self.nin :]
-        device = gpu_among(arguments)
+    def __call__(self, *inputs: Any, out: Any = (), **options: Any) -> Any:
+        ufunc, outs = self._ufunc, out if isinstance(out, tuple) else (out,)
+        device = gpu_among((*inputs, *outs))
         if device is None:
-            return ufunc(*arguments, **options)
+            return ufunc(*inputs, out=outs or (None,) * self.nout, **options)
         if not all(isinstance(value, _NUMBERS) or is_array(value) for value in inputs):
             return _delivered(via_host(ufunc, *inputs, **options), outs, device)
         loop = _loop_for(ufunc, tuple(map(_kind, inputs)), tuple(map(_kind, outs)), **options)
         if ufunc is np.power and loop[0].kind == "f" and isinstance(inputs[1], _NUMBERS) and inputs[1] == 0.5:
             # As in NumPy, which makes the root of -inf NaN.
-            return corrected(np.sqrt)(inputs[0], *outs, dtype=loop[0], casting=options.get("casting", "same_kind"))
+            return corrected(np.sqrt)(inputs[0], out=outs, dtype=loop[0], casting=options.get("casting", "same_kind"))
         kernel = _kernel(ufunc, loop, device)
         # CuPy's kernels convert as they read, but it finds NumPy's loop only for NumPy's ufuncs, by safe casts.
         converts = kernel is None and self._is_numpys and not (options and options.keys() - {"casting"})
         operands = [_operand(ufunc, value, dtype, converts) for value, dtype in zip(inputs, loop, strict=False)]
         # CuPy sees an overlap only within one of its own allocations, and only in its own kernels.
-        is_direct = self.nout == 1 and not any(_reads_what_it_writes(value, out) for value in operands for out in outs)
+        is_direct = self.nout == len(outs) == 1 and not any(_reads_what_it_writes(value, *outs) for value in operands)
         if kernel is not None:
-            if is_direct and outs and outs[0].dtype == loop[-1]:
+            if is_direct and outs[0].dtype == loop[-1]:
                 return kernel(*operands, *outs)
             return _delivered(kernel(*operands), outs, device)
         if loop[0].char not in ON_HOST.get(ufunc, "") and gpu_among(operands):
             with suppress(TypeError):  # CuPy lacks the ufunc, or the loop
                 if is_direct:
-                    return ufunc(*operands, *outs, casting="unsafe")
+                    return ufunc(*operands, out=outs, casting="unsafe")
                 return _delivered(ufunc(*operands), outs, device)
         return _delivered(via_host(ufunc, *inputs, **options), outs, device)
 

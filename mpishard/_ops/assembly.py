@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import NoDistributedForm, implements
+from mpishard._device.functions import on_blocks
 from mpishard._device.ufuncs import via_host
 from mpishard._layout.halos import MODES, Border, runs_of
 from mpishard._layout.layout import Split, make_layout, splitting_axes, with_splits
@@ -19,6 +20,7 @@ from mpishard._ops.indexing import with_new_rows
 from mpishard._ops.operands import (
     aligned,
     assign,
+    c_ordered,
     dnp,
     empty,
     finished,
@@ -33,7 +35,7 @@ from mpishard._ops.operands import (
     summed,
     with_whole,
 )
-from mpishard._ops.reshaping import reshaped
+from mpishard._ops.reshaping import flattened, reshaped
 from mpishard._ops.scans import along
 from mpishard._ops.selection import counting
 
@@ -45,7 +47,7 @@ def concatenate(
     arrays = list(arrays)
     parts = [lift(array, mesh_of(*arrays, out)) for array in arrays]
     if axis is None:
-        parts = [reshaped(part, (part.size,)) for part in parts]
+        parts = [flattened(part) for part in parts]
     if not all(part.ndim for part in parts):
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     axis = normalize_axis_index(axis or 0, parts[0].ndim)
@@ -97,7 +99,7 @@ def append(arr: Any, values: Any, axis: int | None = None) -> Any:
 def roll(a: DistArray, shift: Any, axis: Any = None) -> DistArray:
     x = summed(a)
     if axis is None and x.ndim != 1:
-        rolled = reshaped(roll(reshaped(x, (x.size,)), shift, 0), x.shape)
+        rolled = reshaped(roll(flattened(x), shift, 0), x.shape)
         return aligned(rolled, x._layout)
     shifts = dict.fromkeys(range(x.ndim), 0)
     pairs = np.broadcast(
@@ -180,13 +182,13 @@ def tile(A: Any, reps: Any) -> DistArray:
         if split.mesh_axes and count != 1:
             index = counting(x, Split.even(split.mesh_axes, split.length * count, x._mesh._shape))
             tiled = tiled[along(axis, index % max(split.length, 1))]
-    return tiled
+    return c_ordered(tiled)
 
 
 @implements(np.repeat)
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     x = lift(a, mesh_of(a, repeats))
-    x = reshaped(x, (x.size,)) if axis is None or not x.ndim else x
+    x = flattened(x) if axis is None or not x.ndim else x
     axis = normalize_axis_index(axis or 0, x.ndim)
     split = x._layout._splits[axis]
     if np.size(repeats) == 1:
@@ -202,7 +204,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
         raise ValueError("repeats may not contain negative values.")
     rows = dnp.moveaxis(x, axis, 0)
     mine = aligned(counts, with_splits(x._layout, [split]))._local.astype(np.intp)
-    return dnp.moveaxis(with_new_rows(rows, rows._local.repeat(mine, 0)), 0, axis)
+    return c_ordered(dnp.moveaxis(with_new_rows(rows, rows._local.repeat(mine, 0)), 0, axis))
 
 
 def _triangle(is_lower: bool, m: DistArray, k: int = 0) -> DistArray:
@@ -227,12 +229,13 @@ def diag(v: DistArray, k: int = 0) -> Any:
     values = dnp.pad(spread(summed(v)), (max(-k, 0), max(k, 0)))
     layout = with_splits(values._layout, (values._layout._splits[0], Split.whole(length)))
     on_diagonal = positions(layout, 0, mesh) + k == positions(layout, 1, mesh)
-    return wrap(mesh._device.xp.where(on_diagonal, values._local[:, None], np.zeros((), v.dtype)[()]), layout, mesh)
+    block = on_blocks(np.where, on_diagonal, values._local[:, None], np.zeros((), v.dtype)[()])
+    return wrap(block.astype(v.dtype, copy=False), layout, mesh)
 
 
 @implements(np.diagflat)
 def diagflat(v: DistArray, k: int = 0) -> Any:
-    return diag(v.ravel(), k)
+    return diag(flattened(summed(v)), k)
 
 
 @implements(np.trace)

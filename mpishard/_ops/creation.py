@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from mpishard._array import detached
 from mpishard._array.distarray import DistArray
 from mpishard._array.registry import implements
 from mpishard._layout.broadcasting import narrowed
 from mpishard._layout.layout import make_layout, replicated, splitting_axes
 from mpishard._layout.requests import Placements, layout_for
 from mpishard._layout.views import resized
-from mpishard._ops.operands import assign, empty, lift_all
+from mpishard._ops.operands import as_ordered, assign, empty, lift_all
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
@@ -37,7 +38,7 @@ def empty_like(
         layout = resized(layout, shape)
     elif shape is not None:
         layout = layout_for(shape, mesh._shape, None) if splitting_axes(layout) else replicated(shape, mesh._shape)
-    return empty(layout, prototype.dtype if dtype is None else np.empty(0, dtype).dtype, mesh)
+    return as_ordered(empty(layout, prototype.dtype if dtype is None else np.empty(0, dtype).dtype, mesh), order)
 
 
 @implements(np.full_like)
@@ -58,7 +59,7 @@ implements(np.ones_like)(partial(_constant_like, np.ones))
 
 
 def grids_of(
-    vectors: Sequence[DistArray], sparse: bool, indexing: str, placements: Placements
+    vectors: Sequence[DistArray], sparse: bool, indexing: str, placements: Placements, copy: bool = True
 ) -> tuple[DistArray, ...]:
     """Each vector stretched along the others' axes, in one layout; sparse ones in the layouts that broadcast to it."""
     if indexing not in ("xy", "ij"):
@@ -73,9 +74,11 @@ def grids_of(
         grid = empty(narrowed(layout, line.shape if sparse else layout._shape), line.dtype, line._mesh)
         assign(grid, line)
         grids.append(grid.redistribute(placements) if layout._partial else grid)
+        if not copy:
+            detached.mark(grids[-1], vector._local, "meshgrid")
     return tuple(grids)
 
 
 @implements(np.meshgrid)
 def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[DistArray, ...]:
-    return grids_of(lift_all(*xi), sparse, indexing, None)
+    return grids_of(lift_all(*xi), sparse, indexing, None, copy)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mpishard._array import detached
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._comm.settings import settings
@@ -27,7 +28,7 @@ _LARGE_BYTES = 1 << 20
 class _Operands:
     """The operands of one call, aligned: `parts` pairs each cell of the local result with the arguments for it."""
 
-    __slots__ = ("layout", "mesh", "parts")
+    __slots__ = ("_values", "layout", "mesh", "parts")
 
     def __init__(self, values: Sequence[Any], mesh: DeviceMesh, outs: Sequence[DistArray] = ()) -> None:
         arguments = list(values)
@@ -48,7 +49,7 @@ class _Operands:
                 layout = replicated(arguments[slot].shape, mesh._shape)
             slots.append(slot)
             layouts.append(layout)
-        self.mesh = mesh
+        self.mesh, self._values = mesh, values
         self.layout, needed, slivers, cells = align(tuple(layouts), outs[0]._layout if outs else None, mesh._rank)
         pieces = []
         for slot, layout, wanted, plan in zip(slots, layouts, needed, slivers, strict=True):
@@ -80,6 +81,7 @@ class _Operands:
             block = np.asarray(block)
         if block.dtype.hasobject:
             HOST.check_dtype(block.dtype)
+        detached.pass_order_on(block, self._values)
         return wrap(block, self.layout, self.mesh)
 
 
@@ -103,6 +105,7 @@ def update(target: DistArray, func: Callable[..., object], *values: Any) -> None
     for where, arguments in _Operands(values, mesh_of(target, *values), [target]).parts:
         block = target._local if where is None else target._local[where]
         func(block, *(apart_from(block, argument) for argument in arguments))
+    detached.note_written(target._local)
 
 
 def call_ufunc(
@@ -133,6 +136,9 @@ def call_ufunc(
             _fill(ufunc, parts, blocks, where is True, options)
     else:
         _fill(ufunc, parts, blocks, where is True, options)
+    if out and detached.WATCHED:
+        for block in blocks:
+            detached.note_written(block)
     results = out or [finished(operands.result(block)) for block in blocks]
     return results[0] if ufunc.nout == 1 else tuple(results)
 
@@ -149,12 +155,12 @@ def _fill(
     options: dict[str, Any],
 ) -> None:
     for cell, arguments in parts:
-        targets = blocks if cell is None else [block[cell] for block in blocks]
+        targets = tuple(blocks if cell is None else [block[cell] for block in blocks])
         if is_unmasked and ufunc is np.negative and _is_strided(targets[0]):
             # NumPy 2.4 misreads some strided inputs when the output is strided too, and a shard's strides are ours.
-            ufunc(arguments[0].copy() if is_array(arguments[0]) else arguments[0], *targets, **options)
+            ufunc(arguments[0].copy() if is_array(arguments[0]) else arguments[0], out=targets, **options)
         elif is_unmasked:
-            ufunc(*arguments, *targets, **options)
+            ufunc(*arguments, out=targets, **options)
         else:
             bridge.masked_call(ufunc, arguments[:-1], targets, arguments[-1], options)
 

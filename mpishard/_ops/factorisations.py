@@ -12,7 +12,7 @@ from mpishard._layout.layout import Split, is_replicated, make_layout, replicate
 from mpishard._layout.requests import layout_for
 from mpishard._layout.views import with_axis
 from mpishard._ops.fallback import computed_once
-from mpishard._ops.operands import aligned, lift_all, summed
+from mpishard._ops.operands import aligned, c_ordered, dnp, lift_all, summed
 
 _FAN_IN = 8
 _QRResult: Any = type(np.linalg.qr(np.ones((1, 1))))
@@ -75,7 +75,7 @@ def qr(a: DistArray, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "r"):
         raise NoDistributedForm(f"with mode={mode!r}")
     q, r = _factorised(a)
-    return r if mode == "r" else _QRResult(q, r)
+    return c_ordered(r) if mode == "r" else _QRResult(c_ordered(q), c_ordered(r))
 
 
 @implements(np.linalg.svd)
@@ -86,8 +86,8 @@ def svd(a: DistArray, full_matrices: bool = True, compute_uv: bool = True, hermi
     q, r = _factorised(a.T if is_wide else a)
     if not compute_uv:
         return np.linalg.svd(r, compute_uv=False)
-    u, values, vh = np.linalg.svd(r)
-    return _SVDResult(vh.T, values, (q @ u).T) if is_wide else _SVDResult(q @ u, values, vh)
+    u, values, vh = dnp.linalg.svd(r)
+    return _SVDResult(c_ordered(vh.T), values, u.T @ q.T) if is_wide else _SVDResult(q @ u, values, vh)
 
 
 @implements(np.linalg.svdvals)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mpishard._array import detached
 from mpishard._array.distarray import DistArray, read_only, wrap
 from mpishard._array.registry import FALLBACK, implements
 from mpishard._comm.mesh import DeviceMesh
@@ -14,10 +15,12 @@ from mpishard._device.selection import is_array
 from mpishard._engine.scatter import scatter
 from mpishard._layout.layout import is_replicated
 from mpishard._layout.placements import Replicate
-from mpishard._ops.operands import assign, everywhere, finished, lift, mesh_of
+from mpishard._ops.operands import assign, check_writeable, everywhere, finished, lift, mesh_of
 
 # Every rank would write the same file.
 _WRITERS = (np.savetxt, np.savez, np.savez_compressed)
+# These write into their first argument, so its gathered copy is written back.
+_IN_PLACE = (np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask, np.ndarray.sort, np.ndarray.partition)
 
 
 class _Deferred(NamedTuple):
@@ -50,16 +53,28 @@ def on_whole_arrays(func: Any, args: Any, kwargs: dict[str, Any], reason: str = 
             "ms.options(gather_limit=) or MPISHARD_GATHER_LIMIT, or call it on unshard(x) or gather(x)"
         )
     runs_once = func in _WRITERS or getattr(func, "__module__", None) == "numpy.linalg"
-    wholes = {key: _whole(x) for key, x in found.items()}
+    written = id(next(iter([*args, *kwargs.values()]))) if func in _IN_PLACE else None
+    if written in found:
+        check_writeable(found[written])
+    wholes = {key: _whole(x, key == written) for key, x in found.items()}
 
     def call() -> Any:
         host_args, host_kwargs = _mapped((args, kwargs), lambda value: wholes.get(id(value), value))
         return func(*host_args, **host_kwargs)
 
-    result = computed_once(mesh, call) if runs_once else _mapped(call(), lambda value: _replicated(value, mesh))
+    def delivered(value: Any) -> Any:
+        array = _replicated(value, mesh)
+        for key, x in found.items():
+            if isinstance(array, DistArray) and np.may_share_memory(value, wholes[key]):
+                detached.mark(array, x._local, _name(func))
+        return array
+
+    result = computed_once(mesh, call) if runs_once else _mapped(call(), delivered)
     for key, x in found.items():
-        if mesh._device is not HOST and wholes[key].flags.writeable and not runs_once:
-            assign(x, wholes[key])  # the function may have written to its host copy
+        # Any function may write to a replicated array, which on a GPU it met as a copy.
+        is_copy = wholes[key] is not x._local and wholes[key].flags.writeable and not runs_once
+        if key == written or (is_copy and wholes[key].tobytes() != HOST.adopt(x._local).tobytes()):
+            assign(x, wholes[key])
     return result if out is None else finished(lift(result, mesh), out)
 
 
@@ -69,9 +84,9 @@ def _name(func: Any) -> str:
     return f"{prefix}.{func.__name__}"
 
 
-def _whole(x: DistArray) -> Any:
+def _whole(x: DistArray, is_written_back: bool) -> Any:
     whole = HOST.adopt(x._local) if is_replicated(x._layout) else x.unshard(device="cpu")
-    if not (is_replicated(x._layout) and x._is_writeable):
+    if not (is_written_back or (is_replicated(x._layout) and x._is_writeable)):
         whole.flags.writeable = False  # a write to a gathered copy would be lost
     return whole
 

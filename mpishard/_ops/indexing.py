@@ -32,8 +32,8 @@ from mpishard._ops.operands import (
     stacked,
     summed,
 )
-from mpishard._ops.reshaping import reshaped
-from mpishard._ops.views import basic_view, field_view, moveaxis
+from mpishard._ops.reshaping import flattened, reshaped
+from mpishard._ops.views import basic_view, field_view, in_place_of_view, moveaxis
 
 
 def _is_field(x: DistArray, key: Any) -> bool:
@@ -56,7 +56,9 @@ def getitem(x: DistArray, key: Any) -> Any:
             is_array(entry) or isinstance(entry, DistArray) for entry in (key if type(key) is tuple else (key,))
         ):
             return view.copy()  # a 0-d array selects as an integer does, but gives a copy
-        return view if view._layout._shape or parsed.has_ellipsis else finished(summed(view))
+        if view._layout._shape:
+            return view
+        return in_place_of_view(view, x, "indexing") if parsed.has_ellipsis else finished(summed(view))
     front, arrays = _to_front(summed(view), parsed)
     selected = _masked(front, arrays[0]) if _is_one_mask(arrays) else _taken(front, _checked(front, arrays))
     count = selected.ndim - (front.ndim - len(parsed.axes))
@@ -104,14 +106,14 @@ def with_new_rows(x: DistArray, block: Array) -> DistArray:
 
 def _masked(x: DistArray, mask: DistArray) -> DistArray:
     """Selected rows stay where they are, so the result may be unevenly split."""
-    rows, flags = reshaped(x, (mask.size, *x.shape[mask.ndim :])), reshaped(mask, (mask.size,))
+    rows, flags = reshaped(x, (mask.size, *x.shape[mask.ndim :])), flattened(mask)
     flags = aligned(flags, with_splits(rows._layout, rows._layout._splits[:1]))
     return with_new_rows(rows, rows._local[flags._local])
 
 
 @implements(np.flatnonzero)
 def flatnonzero(a: DistArray) -> DistArray:
-    flat = reshaped(summed(a), (a.size,))
+    flat = flattened(summed(a))
     return with_new_rows(flat, np.flatnonzero(flat._local) + origin(flat)[0])
 
 

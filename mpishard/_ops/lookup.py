@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from mpishard._array import detached
 from mpishard._array.distarray import DistArray
 from mpishard._device import bridge
 from mpishard._device.interface import Array
@@ -71,3 +72,4 @@ def write_rows(x: DistArray, index: Sequence[Array], rows: Sequence[Array], writ
         index, rows = requests.wanted, [requests.route.send(values[requests.order]) for values in rows]
     if index[0].size and x._local.size:
         write(x._local, tuple(index), *rows)
+    detached.note_written(x._local)

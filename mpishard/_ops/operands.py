@@ -13,10 +13,11 @@ from mpishard._comm.mesh import DeviceMesh
 from mpishard._comm.settings import settings
 from mpishard._device import bridge
 from mpishard._device.host import HOST
-from mpishard._device.interface import Array
+from mpishard._device.interface import Array, DType
 from mpishard._device.selection import apart_from, as_array, is_array
 from mpishard._engine.agreement import check_same_everywhere
 from mpishard._engine.exchange import exchange
+from mpishard._engine.messages import packed
 from mpishard._engine.relayout import allocate, summed_along
 from mpishard._layout.boxes import Shape, box_shape
 from mpishard._layout.broadcasting import narrowed
@@ -100,6 +101,19 @@ def empty(layout: Layout, dtype: Any, mesh: DeviceMesh) -> DistArray:
     return wrap(allocate(mesh, layout, np.dtype(dtype)), layout, mesh)
 
 
+def c_ordered(x: DistArray) -> DistArray:
+    """For a result that in NumPy is C-ordered, so that a later ravel is a view."""
+    # Through a vector, which also gives an axis of length 1 its stride in C order.
+    return wrap(packed(x._local).reshape(-1).reshape(x._local.shape), x._layout, x._mesh)
+
+
+def as_ordered(x: DistArray, order: Any) -> DistArray:
+    """A new array for which `order` was asked. Shards are C-ordered anyway, so views that need "F" become copies."""
+    if order in ("F", "f"):
+        detached.note_reordered(x._local)
+    return x
+
+
 def block_in(local: Array, source: Layout, target: Layout, mesh: DeviceMesh) -> Array:
     """This rank's block of an array in another layout, for reading: a view if it is already here."""
     if source is target:
@@ -154,17 +168,21 @@ def map_blocks(x: DistArray, func: Callable[[Array], Array], layout: Layout | No
     return wrap(result if is_array(result) else np.asarray(result), layout, mesh)
 
 
-def view_of(x: DistArray, layout: Layout, make: Callable[[Array], Array]) -> DistArray:
-    """The view of `x` with this layout, whose block `make` cuts from `x`'s."""
-    mesh = x._mesh
+def view_of(x: DistArray, layout: Layout, make: Callable[[Array], Array], dtype: DType | None = None) -> DistArray:
+    """The view of `x` with this layout, whose block `make` cuts from `x`'s. `dtype` is for one that changes it."""
+    mesh, block = x._mesh, x._local  # first, as reading the block can change the array's type
     view = object.__new__(type(x))
     view._layout, view._mesh = layout, mesh
-    if detached.DETACHED:
-        detached.pass_on(x, view)
     if not layout._owned or holds(layout, mesh._rank):
-        view._local = make(x._local)
+        view._local = make(block)
     else:
-        view._local = mesh._device.xp.empty((0,) * len(layout._shape), x._local.dtype)
+        # Of the same memory, so that this rank too knows when to warn.
+        nothing = block[:0].reshape(0)
+        view._local = (nothing if dtype is None else nothing.view(np.uint8).view(dtype)).reshape(
+            (0,) * len(layout._shape)
+        )
+    if detached.WATCHED:
+        detached.note_view(view)
     return view
 
 
@@ -191,13 +209,19 @@ def check_writeable(x: DistArray) -> None:
         )
     if not x._is_writeable:
         raise ValueError("assignment destination is read-only; write into a copy()")
-    if detached.DETACHED:
-        detached.warn_before_writing(x)
+    if detached.WATCHED:
+        detached.warn_before_writing(x._local)
 
 
 def assign(target: DistArray, value: Any) -> None:
     """`target[...] = value`. The two may overlap."""
     check_writeable(target)
+    _write(target, value)
+    if detached.WATCHED:
+        detached.note_written(target._local)
+
+
+def _write(target: DistArray, value: Any) -> None:
     mesh, layout, local = target._mesh, target._layout, target._local
     if isinstance(value, (list, tuple)):
         value = stacked(value)

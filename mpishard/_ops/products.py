@@ -20,7 +20,7 @@ from mpishard._layout.contraction import Labels
 from mpishard._layout.plans import plan_exchange
 from mpishard._ops.contraction import contract, unstretched
 from mpishard._ops.operands import dnp, finished, lift, lift_all, mesh_of
-from mpishard._ops.reshaping import reshaped
+from mpishard._ops.reshaping import flattened, reshaped
 
 
 def _as_vectors(product: Callable[[Array, Array], Any], a: Any, b: Any) -> Any:
@@ -155,7 +155,7 @@ def vecmat(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
 
 @implements(np.outer, np.linalg.outer)
 def outer(a: Any, b: Any, out: Any = None) -> Any:
-    first, second = (reshaped(x, (x.size,)) for x in (lift(x, mesh_of(a, b, out)) for x in (a, b)))
+    first, second = (flattened(x) for x in (lift(x, mesh_of(a, b, out)) for x in (a, b)))
     return np.multiply(first[:, None], second, out=out)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mpishard._array.distarray import DistArray
 from mpishard._array.registry import NoDistributedForm, implements
-from mpishard._ops.operands import NO_VALUE, axes_of, dnp, finished, lift, mesh_of, on_host
+from mpishard._ops.operands import NO_VALUE, axes_of, c_ordered, dnp, finished, lift, mesh_of, on_host
 from mpishard._ops.reshaping import reshaped
 
 
@@ -67,7 +67,7 @@ def _picked(
             low = blend(low, high, position % 1).astype(dtype, copy=False)
     keepdims = keepdims is not NO_VALUE and bool(keepdims)
     kept = tuple(1 if index in axes else n for index, n in enumerate(x.shape)) if keepdims else rest
-    return reshaped(dnp.moveaxis(low, -1, 0), (*np.shape(fractions), *kept))
+    return c_ordered(reshaped(dnp.moveaxis(low, -1, 0), (*np.shape(fractions), *kept)))
 
 
 def _interpolated(low: Any, high: Any, weight: Any) -> Any:

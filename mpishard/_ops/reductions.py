@@ -26,6 +26,7 @@ from mpishard._ops.operands import (
     lift_all,
     map_blocks,
     mesh_of,
+    on_host,
     origin,
     with_whole,
 )
@@ -64,31 +65,43 @@ def reduce_with(
 ) -> Any:
     x = lift(array, mesh_of(array, out, where))
     axes = () if not x.ndim and axis in (0, -1) else axes_of(axis, x.ndim)
-    has_initial, is_masked = (
-        initial is not NO_VALUE and initial is not None,
-        where is not True and where is not NO_VALUE,
-    )
-    if dtype is None and out is not None and np.can_cast(x.dtype, out.dtype):
-        dtype = out.dtype
+    has_initial = initial is not NO_VALUE and initial is not None
+    is_masked, initial = where is not True and where is not NO_VALUE, on_host(initial)
+    dtype = loop_dtype(x, dtype, out)
     if ufunc not in bridge.REORDERABLE:
         if has_initial or is_masked:
             raise NoDistributedForm("with initial= or where=")
         x = with_whole(x, axes)
+    if not (has_initial or is_masked):
+        return finished(reduced_by(ufunc, x, axes, dtype, keepdims), out)
+    # NumPy's checks, and its start in the result's dtype: `initial`, or else the identity.
+    start = ufunc.reduce(np.ones(1, x.dtype), 0, dtype, initial=initial, where=[False])
     if is_masked:
-        if ufunc.identity is None and not has_initial:
-            raise ValueError(
-                f"reduction operation '{ufunc.__name__}' does not have an identity, so to use a where mask one has to "
-                "specify 'initial'"
-            )
-        neutral = np.asarray(initial if ufunc.identity is None else ufunc.identity).astype(x.dtype)[()]
-        x = dnp.where(np.broadcast_to(lift(where, x._mesh), x.shape), x, neutral)
-    if has_initial and not math.prod(x.shape[axis] for axis in axes):
-        start = ufunc.reduce(np.empty(0, x.dtype), 0, dtype, initial=initial)
-        return finished(dnp.full_like(reduced_by(np.logical_or, x, axes, None, keepdims), start, start.dtype), out)
+        x = _masked(ufunc, x, lift(where, x._mesh), dtype, start)
+    if not math.prod(x.shape[axis] for axis in axes):
+        return finished(dnp.full_like(reduced_by(np.logical_or, x != x, axes, None, keepdims), start, start.dtype), out)
     result = reduced_by(ufunc, x, axes, dtype, keepdims)
     if has_initial:
-        ufunc(result.dtype.type(initial), result, out=result)
+        ufunc(start, result, out=result)
     return finished(result, out)
+
+
+def loop_dtype(x: DistArray, dtype: Any, out: Any) -> Any:
+    """The `dtype` argument that `out` implies. As NumPy's, it names neither a byte order nor a unit."""
+    if dtype is None and out is not None and out.dtype.kind in "biufc" and np.can_cast(x.dtype, out.dtype):
+        return out.dtype.type
+    return dtype
+
+
+def _masked(ufunc: np.ufunc, x: DistArray, mask: DistArray, dtype: Any, start: Any) -> DistArray:
+    """`x` with a value that changes nothing outside `mask`. Without an identity, `start` twice is `start` once."""
+    if mask.dtype != np.bool_:
+        raise TypeError(f"where must be boolean, not {mask.dtype}; compare it with 0")
+    neutral = start if ufunc.identity is None else ufunc.reduce(np.empty(0, x.dtype), 0, dtype)
+    if ufunc in (np.add, np.multiply) and x.dtype.kind in "biufc":
+        neutral = x.dtype.type(ufunc.identity)  # fits, which spares a wider copy of `x`
+    mask = dnp.broadcast_to(mask, x.shape)
+    return dnp.where(mask, x.astype(neutral.dtype, copy=False), neutral)  # type: ignore[no-any-return]
 
 
 @implements(np.sum)

@@ -1,6 +1,5 @@
 """Reshape: a view where blocks stay whole, else an exchange of ranges of the flat index."""
 
-import itertools
 import math
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from mpishard._array import detached
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import implements
+from mpishard._device.interface import Array
 from mpishard._engine.exchange import exchange
 from mpishard._layout.boxes import Shape
 from mpishard._layout.layout import Layout, local_shape, replicated, splitting_axes
@@ -25,23 +25,40 @@ def reshape(
     shape = np.broadcast_to(False, a.shape).reshape(newshape if shape is None else shape, order=order).shape
     if _is_fortran(a, order):
         return reshape(a.T, shape[::-1], copy=copy).T  # type: ignore[no-any-return]
+    return _view_or_copy(a, shape, copy)
+
+
+def _view_or_copy(a: DistArray, shape: Shape, copy: bool | None, is_spaced: bool = False) -> DistArray:
+    """`is_spaced` says that this rank's strides already rule a view out."""
     layout = reshaped_in_place(a._layout, shape) if a.size else None
-    if layout is not None and not copy and _can_view(a, shape):
+    if layout is not None and not copy and _can_view(a, shape, is_spaced):
         return _in_place(a, layout)
     if copy is False and a.size:
         cause = "its elements would change ranks" if layout is None else "of the shards' strides"
         raise ValueError(f"cannot reshape {a!r} to {shape} without a copy, because {cause}; drop copy=False")
-    if layout is not None:
-        return _in_place(a.__copy__(), layout)
-    result = _moved(summed(a), shape)
-    if not copy and _is_in_c_order(a):
-        detached.mark(result, a, a._local)
+    result = _moved(summed(a), shape) if layout is None else _in_place(a.__copy__(), layout)
+    if not copy and a.size and _numpy_may_view(a, shape, is_spaced):
+        detached.mark(result, a._local, "reshape or ravel")
     return result
 
 
-def _is_in_c_order(x: DistArray) -> bool:
-    strides = [abs(stride) for stride, length in zip(x._local.strides, x._local.shape, strict=True) if length > 1]
-    return not x._local.size or all(outer >= inner for outer, inner in itertools.pairwise(strides))
+def _numpy_may_view(x: DistArray, shape: Shape, is_spaced: bool) -> bool:
+    """False only if some rank's strides show that NumPy copies too."""
+    block, pairs = x._local, merged_axes(x.shape, shape)
+    if not pairs:
+        return True
+    if not block.size or detached.may_be_reordered(block):
+        fits = True
+    elif any(mine == 1 < whole for mine, whole in zip(block.shape, x.shape, strict=True)):
+        # The strides of a block that is one element thick mean nothing, unless they leave a gap between merged axes.
+        fits = all(abs(block.strides[left]) <= _extent(block, right) for left, right in pairs)
+    else:
+        fits = not is_spaced and all(block.strides[a] == block.strides[b] * block.shape[b] for a, b in pairs)
+    return x._mesh._link.holds_everywhere(fits, x._layout, shape)
+
+
+def _extent(block: Array, axis: int) -> int:
+    return int(max(abs(block.strides[axis]) * block.shape[axis], block.nbytes))
 
 
 def _is_fortran(x: DistArray, order: Any) -> bool:
@@ -52,7 +69,7 @@ def _is_fortran(x: DistArray, order: Any) -> bool:
         return bool(order == "F")
     # Blocks that are one element thick say nothing by their strides.
     if any(max(split.sizes) == 1 for split in long_axes) or not x._mesh._link.holds_everywhere(
-        _is_in_c_order(x), x._layout
+        detached.is_in_c_order(x._local), x._layout
     ):
         raise ValueError(f"order={order!r} follows memory, in which this array has no order; use 'C' or 'F'")
     return False
@@ -66,18 +83,23 @@ def reshaped(x: DistArray, shape: Shape) -> DistArray:
     return _moved(x, shape) if layout is None else _in_place(x, layout)
 
 
+def flattened(x: DistArray) -> DistArray:
+    """`x` as a vector, for reading."""
+    return reshaped(x, (x.size,))
+
+
 def _in_place(x: DistArray, layout: Layout) -> DistArray:
     return view_of(x, layout, lambda block: block.reshape(local_shape(layout, x._mesh._rank)))
 
 
-def _can_view(x: DistArray, shape: Shape) -> bool:
+def _can_view(x: DistArray, shape: Shape, is_spaced: bool) -> bool:
     """Whether every rank's strides allow a view. Were it one on only some, writes would reach part of the base."""
     pairs = merged_axes(x.shape, shape)
     if not pairs:
         return True
     block = x._local
     fits = not block.size or all(block.strides[left] == block.strides[right] * x.shape[right] for left, right in pairs)
-    return x._mesh._link.holds_everywhere(fits, x._layout, shape)
+    return x._mesh._link.holds_everywhere(fits and not is_spaced, x._layout, shape)
 
 
 def _moved(x: DistArray, shape: Shape) -> DistArray:
@@ -120,7 +142,13 @@ def copy_flat(x: DistArray, target: DistArray) -> None:
 
 @implements(np.ravel)
 def ravel(a: DistArray, order: Any = "C") -> DistArray:
-    return reshape(a, -1, "F" if _is_fortran(a, order) else "C")
+    """Unlike reshape, NumPy's ravel also copies an array whose elements are evenly spaced."""
+    x = a.T if _is_fortran(a, order) else a
+    long_axes = [axis for axis, length in enumerate(x.shape) if length > 1]
+    is_spaced = bool(long_axes and x._local.size and x._local.strides[long_axes[-1]] != x.itemsize)
+    if len(long_axes) == 1:  # with no axes to merge, the ranks would not compare their strides
+        return _view_or_copy(x, (x.size,), None if x._mesh._link.holds_everywhere(not is_spaced, x._layout) else True)
+    return _view_or_copy(x, (x.size,), None, is_spaced)
 
 
 @implements(np.ndarray.flatten)

@@ -13,10 +13,13 @@ from mpishard._device import bridge
 from mpishard._device.selection import device_of
 from mpishard._device.ufuncs import corrected
 from mpishard._engine.halo import Neighbourhood
+from mpishard._engine.messages import packed
 from mpishard._engine.reduce import exclusive_scan
 from mpishard._layout.halos import Border, plan_halo
 from mpishard._layout.teams import team_for
 from mpishard._ops.operands import NO_VALUE, dnp, empty, finished, lift, lift_all, mesh_of, on_host, with_whole
+from mpishard._ops.reductions import loop_dtype
+from mpishard._ops.reshaping import flattened
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -30,21 +33,20 @@ def accumulate_with(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = Non
     if not x.ndim:
         raise TypeError("cannot accumulate on a scalar")
     axis = normalize_axis_index(axis, x.ndim)
-    if dtype is None and out is not None and np.can_cast(x.dtype, out.dtype):
-        dtype = out.dtype
+    dtype = loop_dtype(x, dtype, out)
     if ufunc not in bridge.REORDERABLE:
         x = with_whole(x, [axis])
     block = bridge.accumulate(ufunc, x._local, axis, dtype)
     total = device_of(block).clone(block[along(axis, slice(-1, None))])
     carry = exclusive_scan(x._mesh, team_for(x._layout, (axis,)), total, ufunc, ufunc.__name__, x._layout)
     if carry is not None:
-        corrected(ufunc)(carry, block, block)
+        corrected(ufunc)(carry, block, out=block)
     return finished(wrap(block, x._layout, x._mesh), out)
 
 
 def _cumulative(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
     x = lift(a, mesh_of(a, out))
-    return accumulate_with(ufunc, x.ravel() if axis is None or not x.ndim else x, axis or 0, dtype, out)
+    return accumulate_with(ufunc, flattened(x) if axis is None or not x.ndim else x, axis or 0, dtype, out)
 
 
 def _standard_cumulative(
@@ -127,4 +129,4 @@ def _slope(x: DistArray, axis: int, spacing: Any, edge_order: Any) -> DistArray:
         spacing = mesh._device.adopt(np.asarray(spacing)[start:stop])
     mine = x.local_slices[axis]
     slope = np.gradient(window, spacing, axis=axis, edge_order=edge_order)
-    return wrap(slope[along(axis, slice(mine.start - start, mine.stop - start))], layout, mesh)
+    return wrap(packed(slope[along(axis, slice(mine.start - start, mine.stop - start))]), layout, mesh)

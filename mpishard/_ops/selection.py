@@ -9,10 +9,12 @@ from numpy.lib.array_utils import normalize_axis_index
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
+from mpishard._device.selection import as_array
 from mpishard._layout.layout import Split, box_of, with_splits
 from mpishard._ops.indexing import write_selected
 from mpishard._ops.keys import parse
-from mpishard._ops.operands import check_writeable, finished, lift, lift_all, mesh_of, on_host
+from mpishard._ops.operands import c_ordered, check_writeable, finished, lift, lift_all, mesh_of, on_host, stacked
+from mpishard._ops.reshaping import flattened
 from mpishard._ops.scans import along
 from mpishard._ops.views import basic_view
 
@@ -52,10 +54,10 @@ def _as_positions(indices: Any, length: int, mode: str) -> Any:
 @implements(np.take)
 def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Any:
     x = lift(a, mesh_of(a, indices, out))
-    x = x.ravel() if axis is None or not x.ndim else x
+    x = flattened(x) if axis is None or not x.ndim else x
     axis = normalize_axis_index(axis or 0, x.ndim)
     taken = x[along(axis, _as_positions(indices, x.shape[axis], mode))]
-    return finished(lift(taken if np.ndim(indices) else taken.copy(), x._mesh), out)
+    return finished(c_ordered(lift(taken if np.ndim(indices) else taken.copy(), x._mesh)), out)
 
 
 def _key_along(x: DistArray, indices: DistArray, axis: int) -> tuple[Any, ...]:
@@ -73,7 +75,7 @@ def _key_along(x: DistArray, indices: DistArray, axis: int) -> tuple[Any, ...]:
 @implements(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
     x, indices = lift_all(arr, indices)
-    x = x.ravel() if axis is None else x
+    x = flattened(x) if axis is None else x
     return x[_key_along(x, indices, axis or 0)]
 
 
@@ -91,15 +93,27 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> Non
 def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     if not isinstance(a, DistArray) or not a.ndim:
         raise NoDistributedForm("for a plain or 0-d target")
-    flat = lift(_as_positions(ind, a.size, mode), mesh_of(a, ind, v)).ravel()
-    values = lift(v, a._mesh).ravel()
+    flat = flattened(lift(_as_positions(ind, a.size, mode), mesh_of(a, ind, v)))
+    values = _values_for(a, v)
     if not flat.size or not values.size:
         return
     if flat.min() < -a.size or flat.max() >= a.size:
         raise IndexError(f"an index is out of bounds for an array with size {a.size}")
-    if values.size not in (1, flat.size):
-        values = values[counting(flat, flat._layout._splits[0]) % values.size]
-    a[unravel_index(flat % a.size, a.shape)] = values
+    a[unravel_index(flat % a.size, a.shape)] = _cycled(values, flat)
+
+
+def _values_for(a: DistArray, values: Any) -> DistArray:
+    """As a vector. Python's numbers are converted straight to `a`'s dtype, which may refuse them."""
+    values = stacked(values)
+    lifted = lift(values if isinstance(values, DistArray) else as_array(values, a.dtype), a._mesh)
+    return flattened(lifted)
+
+
+def _cycled(values: DistArray, places: DistArray) -> DistArray:
+    """A vector repeated or cut to the length of `places`."""
+    if values.size in (1, places.size):
+        return values
+    return values[counting(places, places._layout._splits[0]) % values.size]  # type: ignore[no-any-return]
 
 
 @implements(np.unravel_index)
@@ -118,6 +132,10 @@ def unravel_index(indices: DistArray, shape: Any, order: str = "C") -> tuple[Any
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
     if np.shape(mask) != a.shape or (np.ndim(values) and np.shape(values) != a.shape):
         raise NoDistributedForm("for a mask or values of another shape")
+    values = stacked(values)
+    if np.ndim(values) and hasattr(values, "dtype"):
+        np.putmask(np.empty(0, a.dtype), [], np.empty(0, values.dtype))  # NumPy's checks
+    values = values if isinstance(values, DistArray) else as_array(values, a.dtype)
     np.copyto(a, values, "unsafe", lift(mask, mesh_of(a, mask, values)).astype(bool, copy=False))
 
 
@@ -125,11 +143,12 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
 def fill_diagonal(a: DistArray, val: Any, wrap: bool = False) -> None:
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ValueError("array must be at least 2-d, and beyond that all dimensions must be of equal length")
-    length = min(a.shape)
-    if (wrap and a.shape[0] > length) or np.size(val) not in (1, length):
-        raise NoDistributedForm("with wrap= or values that repeat")
-    index = counting(a, Split.even(a._layout._splits[0].mesh_axes, length, a._mesh._shape))
-    a[(index,) * a.ndim] = np.ravel(val)
+    values, width = _values_for(a, val), a.shape[1]
+    # With wrap, the diagonal of a tall matrix starts again after each skipped row.
+    length = -(-a.size // (width + 1)) if wrap and a.ndim == 2 else min(a.shape)
+    if values.size and length:
+        index = counting(a, Split.even(a._layout._splits[0].mesh_axes, length, a._mesh._shape))
+        a[(index + index // width, *[index % width] * (a.ndim - 1))] = _cycled(values, index)
 
 
 @implements(np.argwhere)
@@ -152,8 +171,8 @@ def extract(condition: Any, arr: Any) -> Any:
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     x = lift(arr, mesh_of(arr, obj))
-    x = x.ravel() if axis is None else x
+    x = flattened(x) if axis is None else x
     axis = normalize_axis_index(axis or 0, x.ndim)
     keep = np.ones_like(counting(x, x._layout._splits[axis]), bool)
     keep[obj] = False
-    return x[along(axis, keep)]
+    return c_ordered(x[along(axis, keep)])

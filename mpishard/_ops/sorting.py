@@ -32,7 +32,7 @@ from mpishard._ops.operands import (
     summed,
     with_whole,
 )
-from mpishard._ops.reshaping import reshaped
+from mpishard._ops.reshaping import flattened, reshaped
 
 _SAMPLES_PER_BLOCK = 128
 _MOST_BLOCKS_TO_PARTITION = 8  # beyond which sorting a block is cheaper than a pass for each cut
@@ -96,7 +96,7 @@ def _ordered(
     if order is not None:
         raise NoDistributedForm("with order=")
     x = summed(a)
-    x = reshaped(x, (x.size,)) if axis is None or (gives_order and not x.ndim) else x
+    x = flattened(x) if axis is None or (gives_order and not x.ndim) else x
     axis = normalize_axis_index(axis or 0, x.ndim)
     blocks, dtype = len(x._layout._splits[axis].bounds) - 1, np.dtype(np.intp) if gives_order else x.dtype
     if not x.size:
@@ -151,7 +151,7 @@ def unique(
 ) -> Any:
     if axis is not None and (ar.ndim > 1 or normalize_axis_index(axis, ar.ndim)):
         raise NoDistributedForm("along an axis")
-    flat = reshaped(summed(ar), (ar.size,))
+    flat = flattened(summed(ar))
     order = argsort(flat) if return_index or return_inverse else None
     values = sort(flat) if order is None else flat[order]
     is_first = np.ones_like(values, bool)
@@ -217,7 +217,7 @@ def isin(
     values, tests = lift_all(element, test_elements)
     if {values.dtype.kind, tests.dtype.kind} == {"i", "u"} and np.result_type(values, tests).kind == "f":
         # They would meet as doubles, which cannot tell neighbours beyond 2**53 apart.
-        tests = reshaped(tests, (tests.size,))
+        tests = flattened(tests)
         tests = tests[(tests >= 0) & (tests <= np.iinfo(values.dtype).max)].astype(values.dtype)
     if is_replicated(tests._layout) or not tests.size:
         whole = tests.unshard()

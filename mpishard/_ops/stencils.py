@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mpishard._array import detached
 from mpishard._array.distarray import DistArray
 from mpishard._comm.settings import overridden
 from mpishard._device.host import HOST, keep_temporaries_mapped, reading_rows_in_place
@@ -81,6 +82,7 @@ def stencil(
     for given, result in zip(outs, results, strict=False):
         if result is not given:
             assign(given, result)
+        detached.note_written(given._local)
     return out if out is not None else tuple(results) if is_tuple else results[0]
 
 

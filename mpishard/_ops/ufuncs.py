@@ -1,22 +1,34 @@
 """Every ufunc and ufunc method, and the functions that work element by element."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mpishard._array import detached
-from mpishard._array.distarray import DistArray, read_only, wrap
+from mpishard._array.distarray import DistArray, read_only
 from mpishard._array.registry import FALLBACK, IMPLEMENTATIONS, NoDistributedForm, dispatch, implements
 from mpishard._device.functions import on_blocks
 from mpishard._device.interface import Array
 from mpishard._device.selection import is_array, may_overlap
-from mpishard._layout.layout import Split, holds
+from mpishard._device.ufuncs import via_host
+from mpishard._layout.layout import Split
 from mpishard._layout.views import with_axis
 from mpishard._ops import reductions, scans, selection
 from mpishard._ops.elementwise import call_ufunc, elementwise, update
-from mpishard._ops.operands import assign, empty, everywhere, finished, lift, lift_all, mesh_of, summed
+from mpishard._ops.operands import (
+    as_ordered,
+    assign,
+    empty,
+    everywhere,
+    finished,
+    lift,
+    lift_all,
+    mesh_of,
+    summed,
+    view_of,
+)
 
 
 @implements(np.ufunc)
@@ -34,6 +46,14 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> A
         return _METHODS[method](ufunc, *inputs, **options)
     except NoDistributedForm as gap:
         return IMPLEMENTATIONS[FALLBACK](getattr(ufunc, method), inputs, options, str(gap))
+
+
+def _compared(test: Callable[[Any, Any], Any], x: DistArray, other: Any) -> Any:
+    return finished(elementwise(partial(via_host, test), x, other))
+
+
+implements(operator.eq)(partial(_compared, operator.eq))
+implements(operator.ne)(partial(_compared, operator.ne))
 
 
 def _outer(ufunc: np.ufunc, first: Any, second: Any, **options: Any) -> Any:
@@ -114,9 +134,19 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
         raise ValueError("list of cases must be same length as list of conditions, and not empty")
     if any(getattr(condition, "dtype", np.bool_) != np.bool_ for condition in condlist):
         raise TypeError("invalid entry in condlist: should be boolean ndarray")
-    for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
-        default = np.where(condition, choice, default)
-    return default
+    # NumPy finds the dtype from all the choices at once, and converts Python's numbers to it.
+    choices = [
+        c if np.isscalar(c) else lift(c, mesh_of(*condlist, *choicelist, default)) for c in (*choicelist, default)
+    ]
+    *models, fallback = (np.zeros(1, c.dtype) if isinstance(c, DistArray) else c for c in choices)
+    converted = np.select(list(np.eye(len(models), len(choices), dtype=bool)), models, fallback)
+    *choices, result = (
+        c.astype(converted.dtype, copy=False) if isinstance(c, DistArray) else converted[place]
+        for place, c in enumerate(choices)
+    )
+    for condition, choice in zip(condlist[::-1], choices[::-1], strict=True):
+        result = np.where(condition, choice, result)
+    return result
 
 
 @implements(np.clip)
@@ -147,7 +177,7 @@ def astype(
     x = summed(x)
     result = empty(x._layout, dtype, x._mesh)
     result._local[...] = x._local.real if x.dtype.kind == "c" and dtype.kind in "iuf" else x._local
-    return result
+    return as_ordered(result, order)
 
 
 @implements(getattr(np, "astype", None))
@@ -156,9 +186,9 @@ def astype_function(x: DistArray, dtype: Any, /, *, copy: bool = True, device: s
     return converted if device in (None, x.device) else converted.to_device(device)
 
 
-@implements(np.copy)
+@implements(np.copy, np.ndarray.copy)
 def copy(a: DistArray, order: str = "K", subok: bool = False) -> DistArray:
-    return summed(a) if a._layout._partial else a.__copy__()
+    return as_ordered(summed(a) if a._layout._partial else a.__copy__(), order)
 
 
 @implements(np.copyto)
@@ -184,20 +214,14 @@ def fill(x: DistArray, value: Any) -> None:
     assign(x, value)
 
 
-def _same_blocks(x: DistArray, block: Array) -> DistArray:
-    view = wrap(block, x._layout, x._mesh)
-    detached.pass_on(x, view)
-    return view if x._is_writeable else read_only(view)
-
-
 @implements(np.real)
 def real(val: DistArray) -> DistArray:
-    return _same_blocks(val, val._local.real)
+    return view_of(val, val._layout, lambda block: block.real, np.empty(0, val.dtype).real.dtype)
 
 
 @implements(np.imag)
 def imag(val: DistArray) -> DistArray:
-    view = _same_blocks(val, val._local.imag)
+    view = view_of(val, val._layout, lambda block: block.imag, np.empty(0, val.dtype).real.dtype)
     return view if val.dtype.kind == "c" else read_only(view)
 
 
@@ -207,16 +231,13 @@ def view(x: DistArray, dtype: Any = None) -> DistArray:
     if x._layout._partial and dtype != x.dtype:
         raise ValueError("the bytes of a Partial array do not add up; redistribute it first")
     if dtype.itemsize == x.itemsize:
-        return _same_blocks(x, x._local.view(dtype))
+        return view_of(x, x._layout, lambda block: block.view(dtype), dtype)
     if not x.ndim or x._layout._splits[-1].mesh_axes or x.shape[-1] * x.itemsize % dtype.itemsize:
         raise ValueError(
             f"a view as {dtype} resizes the last axis, which must be unsplit and hold whole items; redistribute first"
         )
     layout = with_axis(x._layout, x.ndim - 1, Split.whole(x.shape[-1] * x.itemsize // dtype.itemsize))
-    resized = (
-        wrap(x._local.view(dtype), layout, x._mesh) if holds(layout, x._mesh._rank) else empty(layout, dtype, x._mesh)
-    )
-    return resized if x._is_writeable else read_only(resized)
+    return view_of(x, layout, lambda block: block.view(dtype), dtype)
 
 
 @implements(np.may_share_memory, np.shares_memory)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from mpishard._array.distarray import DistArray, read_only, wrap
+from mpishard._array import detached
+from mpishard._array.distarray import DistArray, read_only
 from mpishard._array.registry import implements
-from mpishard._device.interface import Array
 from mpishard._layout.broadcasting import narrowed, stretched
-from mpishard._layout.layout import Split, holds, local_shape, make_layout, replicated
+from mpishard._layout.layout import Split, local_shape, make_layout, replicated
 from mpishard._layout.views import BasicKey, indexed, permuted, with_whole_axes
-from mpishard._ops.operands import aligned, axes_of, empty, everywhere, lift, lift_all, mesh_of, origin, summed, view_of
+from mpishard._ops.operands import aligned, axes_of, everywhere, lift, lift_all, mesh_of, origin, summed, view_of
 
 
 def basic_view(x: DistArray, key: BasicKey) -> DistArray:
@@ -24,6 +24,12 @@ def basic_view(x: DistArray, key: BasicKey) -> DistArray:
     if layout._owned and not layout._shape:
         return read_only(everywhere(basic_view(x, (*key, None)).unshard().reshape(()), x._mesh))
     return view_of(x, layout, operator.itemgetter(local_key))
+
+
+def in_place_of_view(result: DistArray, x: DistArray, made_by: str) -> DistArray:
+    """`result`, which is a view of `x` in NumPy, but may be of a copy here."""
+    detached.mark(result, x._local, made_by)
+    return result
 
 
 @implements(np.transpose)
@@ -89,7 +95,8 @@ def squeeze(a: DistArray, axis: Any = None) -> DistArray:
     axes = [index for index, length in enumerate(a.shape) if length == 1] if axis is None else axes_of(axis, a.ndim)
     if any(a.shape[index] != 1 for index in axes):
         raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
-    return basic_view(a, tuple(0 if index in axes else (0, length, 1) for index, length in enumerate(a.shape)))
+    key = tuple(0 if index in axes else (0, length, 1) for index, length in enumerate(a.shape))
+    return in_place_of_view(basic_view(a, key), a, "squeeze")
 
 
 @implements(np.expand_dims)
@@ -117,10 +124,11 @@ def broadcast_to(array: DistArray, shape: Any, subok: bool = False) -> DistArray
     shape = np.broadcast_to(np.broadcast_to(False, array.shape), shape).shape
     layout, mesh = stretched(array._layout, shape), array._mesh
     needed = narrowed(layout, array.shape)
+    source = array
     if needed._splits != array._layout._splits:
-        array = aligned(summed(array), needed)
-        layout = stretched(needed, shape)
-    return read_only(view_of(array, layout, lambda block: np.broadcast_to(block, local_shape(layout, mesh._rank))))
+        source, layout = aligned(summed(array), needed), stretched(needed, shape)
+    view = view_of(source, layout, lambda block: np.broadcast_to(block, local_shape(layout, mesh._rank)))
+    return in_place_of_view(read_only(view), array, "broadcast_to")
 
 
 @implements(np.broadcast_arrays)
@@ -152,7 +160,8 @@ def diagonal(a: DistArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> D
         layout._mesh_shape, (*others, rows if rows.mesh_axes else columns), layout._partial, layout._owned
     )
     row, column = origin(square)[-2:]
-    return read_only(view_of(square, layout, lambda block: block.diagonal(row - column, -2, -1)))
+    view = view_of(square, layout, lambda block: block.diagonal(row - column, -2, -1))
+    return in_place_of_view(read_only(view), a, "diagonal")
 
 
 @implements(np.linalg.diagonal)
@@ -165,9 +174,7 @@ def field_view(x: DistArray, names: Any) -> DistArray:
     model = np.empty(0, x.dtype)[names]
     layout = x._layout
     layout = make_layout(layout._mesh_shape, (*layout._splits, *map(Split.whole, model.shape[1:])), (), layout._owned)
-    block: Array = x._local[names]
-    field = wrap(block, layout, x._mesh) if holds(layout, x._mesh._rank) else empty(layout, model.dtype, x._mesh)
-    return field if x._is_writeable else read_only(field)
+    return view_of(x, layout, operator.itemgetter(names), model.dtype)
 
 
 def _split(must_divide: bool, ary: DistArray, indices_or_sections: Any, axis: int = 0) -> list[DistArray]:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from mpishard import io
+from mpishard._array import detached
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.whole import distribute
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
@@ -21,7 +22,7 @@ from mpishard._layout.layout import holds
 from mpishard._layout.requests import Placements, layout_for
 from mpishard._ops import operands
 from mpishard._ops.creation import as_shape
-from mpishard._ops.operands import assign, holds_distributed, on_host, positions, stacked
+from mpishard._ops.operands import as_ordered, assign, dnp, holds_distributed, on_host, positions, stacked
 
 Maker = TypeVar("Maker", bound=Callable[..., Any])
 
@@ -83,7 +84,7 @@ def empty(
     placements: Placements = None,
 ) -> DistArray:
     """As `numpy.empty`. Local, once the mesh exists."""
-    return built(shape, dtype, mesh_for(mesh, device), placements, lambda x: None)
+    return as_ordered(built(shape, dtype, mesh_for(mesh, device), placements, lambda x: None), order)
 
 
 @plain_on_blocks
@@ -101,19 +102,19 @@ def full(
     """As `numpy.full`. Local, once the mesh exists."""
     if dtype is None:
         dtype = fill_value.dtype if isinstance(fill_value, DistArray) else as_array(fill_value).dtype
-    return built(shape, dtype, mesh_for(mesh, device), placements, lambda x: assign(x, fill_value))
+    return as_ordered(built(shape, dtype, mesh_for(mesh, device), placements, lambda x: assign(x, fill_value)), order)
 
 
 @plain_on_blocks
 def zeros(shape: Any, dtype: Any = None, order: str = "C", **where: Any) -> DistArray:
     """As `numpy.zeros`, with `mesh=` and `placements=`. Local, once the mesh exists."""
-    return full(shape, np.zeros((), dtype), **where)
+    return full(shape, np.zeros((), dtype), order=order, **where)
 
 
 @plain_on_blocks
 def ones(shape: Any, dtype: Any = None, order: str = "C", **where: Any) -> DistArray:
     """As `numpy.ones`, with `mesh=` and `placements=`. Local, once the mesh exists."""
-    return full(shape, np.ones((), dtype), **where)
+    return full(shape, np.ones((), dtype), order=order, **where)
 
 
 def _like(numpy_form: Any, make: Callable[..., DistArray], values: int) -> Callable[..., DistArray]:
@@ -159,7 +160,10 @@ def array(
             raise ValueError("plain data cannot be distributed without a copy; see mpishard.from_local")
         whole = as_array(object, dtype)
         whole = whole.astype(whole.dtype if dtype is None else dtype, copy=False)
-        return distribute(whole[(*[None] * (ndmin - whole.ndim), ...)], mesh_for(mesh, device), placements, root=None)
+        x = distribute(whole[(*[None] * (ndmin - whole.ndim), ...)], mesh_for(mesh, device), placements, root=None)
+        if not copy and whole is object and (mesh, placements, device) == (None, None, None):
+            detached.mark(x, whole, "asarray")
+        return as_ordered(x, order if detached.is_in_c_order(whole) or order == "C" else "F")
     given = x = stacked(object)
     if dtype is not None and x.dtype != dtype:
         x = x.astype(dtype)
@@ -168,14 +172,14 @@ def array(
         x = x.redistribute(x.layout if placements is None and mesh is None else placements, mesh=target)
     if copy is False and x is not object:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
-    x = x.copy() if copy and x is given is object else x
+    x = (x.copy() if order == "C" else dnp.copy(x, order)) if copy and x is given is object else x
     return x if x.ndim >= ndmin else x[(*[None] * (ndmin - x.ndim), ...)]  # type: ignore[no-any-return]
 
 
 @plain_on_blocks
 def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None, **where: Any) -> DistArray:
     """As `numpy.asarray`, with `mesh=` and `placements=`. Plain data is copied. Collective."""
-    return array(a, dtype, copy=copy, **where)
+    return array(a, dtype, copy=copy, order=order, **where)
 
 
 asanyarray = asarray
@@ -184,7 +188,12 @@ asanyarray = asarray
 @plain_on_blocks
 def ascontiguousarray(a: Any, dtype: Any = None, **where: Any) -> DistArray:
     """A copy whose shards are C-ordered. Collective."""
-    return array(a, dtype, ndmin=1, **where)
+    result = array(a, dtype, order="C", ndmin=1, **where)
+    if isinstance(a, DistArray) and result.dtype == a.dtype and not where:
+        is_dense = a._local.flags.c_contiguous or detached.may_be_reordered(a._local)
+        if a._mesh._link.holds_everywhere(is_dense, a._layout):
+            detached.mark(result, a._local, "ascontiguousarray")
+    return result
 
 
 @plain_on_blocks

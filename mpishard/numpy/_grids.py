@@ -28,7 +28,7 @@ def meshgrid(
     """As `numpy.meshgrid`; all the results share one layout. Collective."""
     mesh = mesh_for(mesh or next((x.mesh for x in xi if isinstance(x, DistArray)), None))
     vectors = [x.redistribute(mesh=mesh) if isinstance(x, DistArray) and x.mesh != mesh else x for x in xi]
-    return grids_of([lift(x, mesh) for x in vectors], sparse, indexing, placements)
+    return grids_of([lift(x, mesh) for x in vectors], sparse, indexing, placements, copy)
 
 
 def _stacked(vectors: Sequence[DistArray], dtype: Any, mesh: DeviceMesh, placements: Placements) -> DistArray:

@@ -173,7 +173,7 @@ def test_the_fallback_is_bounded_and_loses_no_write(mesh, rows, whole):
         assert rows.tolist() == whole.tolist()
         assert_allclose(np.fft.fft(rows[:, 0]), np.fft.fft(whole[:, 0]))
         with pytest.raises(ValueError, match="read-only"):
-            np.place(rows, whole > 0, [0])
+            np.choose(np.zeros_like(whole, int), [rows], rows)
         with pytest.raises(np.linalg.LinAlgError):
             np.linalg.cholesky(-rows[:10])
 

@@ -35,6 +35,69 @@ def test_a_write_that_misses_the_source_of_a_reshape_warns(mesh, write):
             write(deliberate)
 
 
+COPIES_FOR_VIEWS = {
+    "reshape": lambda x: x.reshape(-1, 7),
+    "a transposed reshape": lambda x: x.T.reshape(14, 2, -1),
+    "a view of one": lambda x: x.ravel()[3:].real,
+    "a copy of one": lambda x: x.ravel().reshape(7, -1),
+    "an element": lambda x: x[3, 3, ...],
+    "a stretched row": lambda x: np.broadcast_to(x[:, :1], x.shape),
+    "a function of whole arrays": lambda x: np.lib.stride_tricks.sliding_window_view(x, 2, 0),
+    "ascontiguousarray": dnp.ascontiguousarray,
+}
+WRITES = [
+    lambda x: x.fill(0),
+    lambda x: x.__imul__(0),
+    lambda x: x.T.__setitem__(np.arange(x.shape[1]), 0),
+    lambda x: np.multiply(x, 0, out=x),
+    lambda x: x.__setitem__(x > 0, 0),
+    lambda x: ms.stencil(lambda a: 0 * a, np.ones_like(x), halo=0, out=x),
+]
+
+
+@pytest.mark.parametrize("make", COPIES_FOR_VIEWS.values(), ids=COPIES_FOR_VIEWS)
+def test_a_copy_follows_its_source_or_warns_once_when_used(mesh, make):
+    for write in WRITES:
+        x = ms.distribute(numbered((10, 14)), mesh, ms.Shard(1))
+        with ms.options(gather_limit=1 << 20):
+            copy = make(x)
+        write(x)
+        assert (copy.dtype, copy.ndim, repr(copy)[:9]) == (float, len(copy.shape), "DistArray")
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            is_outdated = (copy * 1).any() and copy.any()
+        assert [(w.filename, "since been written" in str(w.message)) for w in caught] == [(__file__, True)] * int(
+            is_outdated
+        )
+
+
+def test_writes_through_reshapes_land_or_warn(mesh):
+    x = ms.distribute(np.ones((4, 6)), mesh)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        x.T.reshape(6, 2, 2)[...] = 0
+    assert len(caught) == (x.sum() != 0)
+    taken = np.take(ms.distribute(np.ones((6, 4)), mesh), [0, 2], axis=1)
+    taken.ravel()[:] = 0
+    assert not taken.any()
+    for fortran in (dnp.ones((6, 4), order="F"), ms.distribute(np.ones((4, 6)), mesh).T.astype("f4")):
+        with pytest.warns(RuntimeWarning, match="does not reach"):
+            fortran.T.ravel()[:] = 0
+    plain = np.ones(5)
+    with pytest.warns(RuntimeWarning, match="made by asarray"):
+        dnp.asarray(plain).fill(0)
+
+
+def test_what_numpy_copies_too_is_not_warned_of_and_nothing_stays_watched(mesh):
+    from mpishard._array.detached import WATCHED
+
+    before = len(WATCHED)
+    x = ms.distribute(numbered((24, 6)), mesh)
+    for copy in (x.T.ravel(), x[:, :4].ravel(), x.ravel("F"), dnp.ascontiguousarray(x.T), dnp.array(x)):
+        x += 1
+        copy += 1
+    x[...] = x.reshape(9, 16).reshape(24, 6)
+    assert len(WATCHED) <= before
+
+
 def test_orders_of_ravel(mesh):
     whole = numbered((24, 5))
     x = ms.distribute(whole, mesh)
