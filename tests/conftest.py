@@ -107,3 +107,20 @@ def small_messages(monkeypatch, mesh):
 
     monkeypatch.setattr(transport, "MESSAGE_LIMIT", limit)
     monkeypatch.setattr(transport, "_as_bytes", checked)
+
+
+@pytest.fixture
+def low_thresholds(monkeypatch):
+    """Small arrays take the paths of large ones: recycled memory, packing in rounds, panels, slabs and strips."""
+    for name in (
+        "_device.pool.SMALLEST_BYTES",
+        "_array.operators.SMALLEST_BYTES",
+        "_ops.elementwise.SMALLEST_BYTES",
+        "_ops.elementwise._LARGE_BYTES",
+        "_ops.contraction.PANEL_BYTES",
+        "_ops.stencils._STRIP_BYTES",
+        "_device.fourier._SLAB_BYTES",
+        "_device.host.Host.packing_bytes",
+        "_device.host.Host.smallest_cut_bytes",
+    ):
+        monkeypatch.setattr(f"mpishard.{name}", 64)

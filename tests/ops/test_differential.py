@@ -59,15 +59,21 @@ def test_every_registered_function_has_a_case():
     ],
 )
 @pytest.mark.parametrize("values", ["plain", "awkward"])
-def test_against_numpy(meshes, draws, function, case, values):
+def test_against_numpy(request, meshes, draws, function, case, values):
     count, salt = len(KINDS) * ROUNDS * BROAD.get(function.__name__, 1), zlib.crc32(function.__name__.encode())
+    rule = rule_for(function, case) if values == "awkward" else None
+    # The numbers of ranks share out the variations, which keeps each run short.
+    if rule and meshes[0].device == "cpu" and meshes[0].size % 2:
+        rule = rule._replace(is_swapped=True)
+    if bool(rule) == (meshes[0].size in (2, 3)):
+        request.getfixturevalue("low_thresholds")
     answered = [
         compare(
             partial(case, function),
             [seed, salt, number, meshes[0].size],
             meshes[mesh_number],
             KINDS[number % len(KINDS)],
-            rule_for(function, case) if values == "awkward" else None,
+            rule,
         )
         for number, (seed, mesh_number) in enumerate(draws[:count])
     ]

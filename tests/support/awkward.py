@@ -13,6 +13,7 @@ DTYPES = {
     "f": ["f8", "f8", "f4"],
     "c": ["c16", "c8"],
 }
+SWAPPED_DTYPES = {"b": ["?"], "i": [">i4", ">u8", "i8"], "f": [">f8", ">f4", "f8"], "c": [">c16"]}
 
 
 class Rule(NamedTuple):
@@ -22,6 +23,11 @@ class Rule(NamedTuple):
     rounds: bool = False  # the error goes with the largest input
     takes_special: str = "fc"  # the kinds of dtype that may hold infinities, NaN and subnormals
     takes_huge: bool = True  # integers
+    is_swapped: bool = False  # in byte order, which only the host can hold
+
+    @property
+    def dtypes(self):
+        return SWAPPED_DTYPES if self.is_swapped else DTYPES
 
 
 def values(dtype, rule=Rule()):  # noqa: B008 - immutable

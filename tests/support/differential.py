@@ -38,7 +38,7 @@ def laid_out(whole, mesh, kind, rng, writeable=False):
     if kind == "strided":
         return laid_out(np.repeat(whole.T, 2, axis), mesh, "random", rng)[(*[slice(None)] * axis, slice(1, None, 2))].T
     if kind == "owned":
-        return laid_out(np.stack([whole] * 3), mesh, "even", rng)[int(rng.integers(3))]
+        return laid_out(np.stack([whole] * 3, dtype=whole.dtype), mesh, "even", rng)[int(rng.integers(3))]
     placements, sizes = random_placements(rng, whole.shape, mesh.shape, partial=False)
     return ms.distribute(whole, mesh, placements, root=None, sizes=sizes)
 
@@ -74,7 +74,7 @@ class Source:
 
     def values(self, shape=None, kinds="bifc", nan=False):
         shape = self.shape() if shape is None else shape
-        dtype = np.dtype(self.pick(*(awkward.DTYPES if self._rule else DTYPES)[self.pick(*kinds)]))
+        dtype = np.dtype(self.pick(*(self._rule.dtypes if self._rule else DTYPES)[self.pick(*kinds)]))
         # Halves are exact and often equal, which tests ties and makes sums independent of their order.
         values = self.rng.integers(0 if dtype.kind in "bu" else -6, 2 if dtype.kind == "b" else 7, (2, *shape))
         values = np.array(values[0] + 1j * values[1] if dtype.kind == "c" else values[0]) / (
@@ -175,28 +175,53 @@ def assert_same(ours, theirs, note, assert_close=assert_close):
         assert ours == theirs, note
 
 
+def _outcome(case, source):
+    """The result or the error, and the kinds of warning other than those of floating point, which are local."""
+    with warnings.catch_warnings(record=True) as caught, ms.options(gather_limit=0):
+        warnings.simplefilter("always")
+        try:
+            outcome = case(source)
+        except Exception as error:
+            outcome = error
+    return outcome, {w.category for w in caught if w.category is not RuntimeWarning or "a copy" in str(w.message)}
+
+
+def _arrays_in(value):
+    if isinstance(value, (tuple, list)):
+        return [array for item in value for array in _arrays_in(item)]
+    return [value]
+
+
+def assert_c_ordered_as_in_numpy(found, expected, spread, serial, note):
+    """Else a later ravel, which in NumPy is a view, would be a copy."""
+    pairs = zip(_arrays_in(found), _arrays_in(expected), strict=True)
+    is_ordered = all(
+        ours.local.flags.c_contiguous
+        for ours, theirs in pairs
+        if isinstance(ours, ms.DistArray) and theirs.flags.c_contiguous and theirs.flags.writeable
+        if not theirs.flags.f_contiguous and not any(np.may_share_memory(theirs, given) for given in serial.inputs)
+    )
+    were_ordered = all(x.local.flags.c_contiguous for x in spread.inputs)
+    had, have = zip(*spread.mesh.comm.allgather((were_ordered, is_ordered)), strict=True)
+    assert all(have) or not all(had), f"not in C order; {note}"
+
+
 def compare(case, seed, mesh, kind, rule=None):
     """True if NumPy gave an answer, False if both raised."""
-    note = f"seed {seed}, {kind} layout on mesh {mesh.shape}"
     serial, spread = Source(seed, rule=rule), Source(seed, mesh, kind, rule)
-    with warnings.catch_warnings(), ms.options(gather_limit=0):
-        warnings.simplefilter("ignore")
-        try:
-            expected = case(serial)
-        except Exception as error:
-            expected = error
-        try:
-            found = case(spread)
-        except Exception as error:
-            kinds = [
-                kind for kind in (IndexError, ValueError, TypeError, ArithmeticError) if isinstance(expected, kind)
-            ]
-            if not isinstance(error, tuple(kinds)):
-                error.add_note(f"{note}; NumPy gave {expected!r}; inputs {spread.inputs}")
-                raise
-            return False
-    assert not isinstance(expected, Exception), f"{note}: NumPy raised {expected!r}, we gave {found!r}; {spread.inputs}"
+    (expected, numpys_warnings), (found, our_warnings) = _outcome(case, serial), _outcome(case, spread)
+    note = f"seed {seed}, {kind} layout on mesh {mesh.shape}; {spread.inputs}"
+    if isinstance(found, Exception):
+        kinds = [kind for kind in (IndexError, ValueError, TypeError, ArithmeticError) if isinstance(expected, kind)]
+        if not isinstance(found, tuple(kinds)):
+            found.add_note(f"{note}; NumPy gave {expected!r}")
+            raise found
+        return False
+    assert not isinstance(expected, Exception), f"NumPy raised {expected!r}, we gave {found!r}; {note}"
+    assert set().union(*mesh.comm.allgather(our_warnings)) <= numpys_warnings, f"{our_warnings}; {note}"
     check = partial(awkward.assert_close, rule, serial.rounding) if rule else assert_close
-    assert_same(found, expected, f"{note}; {serial.inputs}; {spread.inputs}", check)
+    assert_same(found, expected, note, check)
     assert_same(spread.inputs, serial.inputs, f"inputs afterwards, {note}", check)
+    if not isinstance(expected, dict):
+        assert_c_ordered_as_in_numpy(found, expected, spread, serial, note)
     return True
