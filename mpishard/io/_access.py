@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from mpishard._comm.mesh import DeviceMesh
+from mpishard.io._caches import refresh
 
 T = TypeVar("T")
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -46,10 +47,11 @@ class Access:
         with self._noting_failure():
             return self.mesh._link.agreed(lambda: self._explained(compute))
 
-    def reach(self, find: Callable[[], T]) -> T:
-        """Like `agreed`, for finding on every rank what root has just found or made."""
+    def reach(self, path: Path, find: Callable[[], T]) -> T:
+        """Like `agreed`, for finding on every rank what root has just found or made at `path`."""
 
         def found() -> T:
+            refresh(path)
             try:
                 return find()
             except (FileNotFoundError, NotADirectoryError, ValueError) as error:

@@ -10,6 +10,7 @@ from mpishard._array.distarray import DistArray
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
 from mpishard._layout.requests import Placements, layout_for
 from mpishard.io._access import Access, PathLike, as_path, optional
+from mpishard.io._caches import refresh
 from mpishard.io._progress import Bar, progress_bar
 from mpishard.io._stored import Source
 from mpishard.io._transfer import open_everywhere, read_array, shape_of
@@ -101,6 +102,7 @@ def _begin(mesh: DeviceMesh, verb: str, path: PathLike, name: str | None) -> tup
             raise TypeError(f"name must be a str or None, not {name!r}")
         format_ = _format_of(as_path(path))
         format_.module()
+        refresh(as_path(path))
         return format_.name, name
 
     requests = mesh._link.from_each(request)

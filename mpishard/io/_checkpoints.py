@@ -22,6 +22,7 @@ from mpishard._layout.layout import Layout, on_one_rank, replicated
 from mpishard._layout.requests import layout_for
 from mpishard.io import _npy
 from mpishard.io._access import Access, PathLike, as_path, optional
+from mpishard.io._caches import refresh
 from mpishard.io._crc import RunningCrc, combined
 from mpishard.io._flat import FlatArray, read_at, size_of
 from mpishard.io._manifest import (
@@ -93,6 +94,7 @@ def save_checkpoint(dir: PathLike, state: Mapping[str, Any], *, progress: bool =
 
 
 def _make_folder(folder: Path) -> None:
+    refresh(folder)
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
@@ -196,7 +198,7 @@ def load_checkpoint(
     mesh = mesh_or_default(mesh)
     access = Access(mesh, "load the checkpoint", mesh._link.agreed(lambda: as_path(dir)))
     folder, tree = access.from_root(lambda: read_manifest(access.path))
-    access.reach((access.path / MANIFEST).stat)
+    access.reach(access.path, (access.path / MANIFEST).stat)
     entries: dict[Key, Entry] = {}
 
     def survey() -> tuple[dict[Key, Layout], int]:

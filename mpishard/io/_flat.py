@@ -19,6 +19,7 @@ import numpy as np
 from mpishard._device.interface import DType
 from mpishard._layout.boxes import Box, Shape, flat_offset, whole_box
 from mpishard.io._crc import RunningCrc
+from mpishard.io._seams import Seams
 from mpishard.io._stored import HostArray, Sink, Source
 
 _COPY_BYTES = 4 << 20
@@ -27,12 +28,13 @@ _SAMPLE_BYTES = 4096
 
 
 class FlatArray(Source, Sink):
-    """Takes over `file`. Set `crc` to have every byte that passes added to it."""
+    """Takes over `file`. Every byte that passes is added to `crc`, and every run written to `seams`, if set."""
 
     def __init__(self, file: FileIO, offset: int, shape: Shape, dtype: DType) -> None:
         self.file, self.offset, self.shape, self.dtype = file, offset, shape, dtype
         self.end = offset + self.nbytes
         self.crc: RunningCrc | None = None
+        self.seams: Seams | None = None
 
     def read(self, box: Box, out: HostArray) -> None:
         for offset, run in self._runs(box, out):
@@ -44,6 +46,8 @@ class FlatArray(Source, Sink):
         for offset, run in self._runs(box, values):
             write_at(self.file, offset, run)
             _start_flushing(self.file, offset, len(run))
+            if self.seams is not None:
+                self.seams.add(offset, run)
             if self.crc is not None:
                 self.crc.add(offset, run)
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from mpishard.io._caches import refresh
 from mpishard.io._flat import open_regular
 from mpishard.io._replace import check_not_overtaken, new_token
 
@@ -35,6 +36,7 @@ def _checksum(content: dict[str, Any]) -> int:
 
 def read_manifest(directory: Path) -> tuple[str, Any]:
     """The name of the arrays' folder, and the encoded state."""
+    refresh(directory / MANIFEST)
     if directory.is_dir() and not (directory / MANIFEST).exists():
         raise OSError(errno.ENOENT, f"it has no {MANIFEST}, so no save to it has completed")
     with open_regular(directory / MANIFEST) as file:

@@ -18,6 +18,7 @@ from io import FileIO
 from pathlib import Path
 
 from mpishard.io._access import Access
+from mpishard.io._caches import refresh
 from mpishard.io._flat import check_regular, write_at
 
 _SCRATCH = re.compile(r"\.mpishard-[0-9a-f]{16}-[0-9a-f]{16}\.tmp")
@@ -49,6 +50,7 @@ def _scratch_entries(folder: Path, prefix: str = "") -> list[Path]:
 
 def real_path(path: Path) -> Path:
     """Saving through a symbolic link replaces what it points to, and keeps the link."""
+    refresh(path)
     return Path(os.path.realpath(path))
 
 
@@ -73,6 +75,7 @@ def _claimed(
     scratch = _scratch(target, token)
 
     def claim() -> None:
+        refresh(target)
         if not target.parent.is_dir():
             raise OSError(errno.ENOENT, "its folder does not exist; make it first", target.parent)
         if target.exists() and not os.access(target, os.W_OK):
@@ -84,8 +87,9 @@ def _claimed(
 
     with access.undoing(lambda: remove(scratch)):
         access.from_root(claim)
-        access.reach(scratch.stat)
+        access.reach(scratch, scratch.stat)
         yield scratch
+    refresh(target)  # for whatever the program does with the file next
 
 
 def _remove_file(path: Path) -> None:
@@ -108,6 +112,7 @@ def _copy_permissions(target: Path, fresh: Path) -> None:
 
 
 def check_not_overtaken(scratch: Path) -> None:
+    refresh(scratch)
     if not scratch.exists():
         raise OSError(errno.EBUSY, "a later save to the same place has taken over; make one save at a time")
 

@@ -20,6 +20,7 @@ from safetensors import SafetensorError, safe_open
 from mpishard._array.distarray import DistArray
 from mpishard._device.interface import DType
 from mpishard.io._access import Access
+from mpishard.io._caches import refresh
 from mpishard.io._flat import FlatArray, copy_bytes, fingerprint, open_regular, read_at, size_of, write_at
 from mpishard.io._progress import Bar
 from mpishard.io._single_file import save_file
@@ -46,6 +47,7 @@ _CODES = {name: code for code, name in _DTYPE_NAMES.items()}
 def open_array(path: Path, name: str | None) -> FlatArray:
     if _is_index(path):
         path, name = _look_up(path, name)
+        refresh(path)
     with ExitStack() as stack:
         file = stack.enter_context(open_regular(path))
         start, tensors, _ = _read_header(file)

@@ -46,7 +46,7 @@ def open_everywhere(
         if described(name)[1] != expected:
             raise ValueError("it is another file")
 
-    access.reach(compare)
+    access.reach(access.path, compare)
     return opened[0]
 
 

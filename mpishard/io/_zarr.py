@@ -1,5 +1,6 @@
 """Zarr stores of versions 2 and 3. Every chunk is a file, so each has exactly one writer."""
 
+import errno
 import itertools
 import os
 from contextlib import suppress
@@ -15,9 +16,10 @@ from mpishard._array.distarray import DistArray
 from mpishard._device.interface import DType
 from mpishard._layout.boxes import Box, slices_within, whole_box
 from mpishard.io._access import Access
+from mpishard.io._caches import reopen
 from mpishard.io._flat import check_holds, open_regular, read_at
 from mpishard.io._progress import Bar
-from mpishard.io._replace import real_path, replacing_folder, swap, sync
+from mpishard.io._replace import check_not_overtaken, real_path, replacing_folder, swap, sync
 from mpishard.io._stored import HostArray, Sink, Source, check_fixed_size, default_name, name_to_load, unknown_name
 from mpishard.io._tiles import Tiling
 from mpishard.io._transfer import write_array
@@ -45,6 +47,13 @@ def _opened(folder: Path, version: Literal[2, 3], writable: bool = False) -> Any
         return zarr.open_array(store, mode="r+" if writable else "r", zarr_format=version)
 
 
+def _keys_within(array: Any, box: Box) -> list[str]:
+    """The files that hold a part of `box`."""
+    steps = zip(box, array.shards or array.chunks, strict=True)
+    positions = itertools.product(*(range(start // step, -(-stop // step)) for (start, stop), step in steps))
+    return [array.metadata.encode_chunk_key(position) for position in positions]
+
+
 class _Reader(Source):
     def __init__(self, folder: Path, name: str | None) -> None:
         node = root_of(folder)
@@ -55,19 +64,27 @@ class _Reader(Source):
         self.name, self.shape, self.dtype, self.chunks = name, array.shape, array.dtype, array.chunks
         last_codec = node.metadata["codecs"][-1] if node.version == 3 else node.metadata.get("compressor")
         self._folder, self._is_blosc = folder, _names_codec("blosc", last_codec) and not array.shards
+        self._reopened: set[Path] = set()
 
-    def _check_lengths(self, box: Box) -> None:
+    def _reopen_folders(self, keys: list[str]) -> None:
+        """A chunk that this node remembers as missing would be read as the fill value."""
+        folders = {folder for key in keys for folder in Path(key).parents}
+        for folder in sorted(folders - self._reopened):
+            reopen(self._folder / folder)
+        self._reopened |= folders
+
+    def _check_lengths(self, keys: list[str]) -> None:
         """Zarr takes an empty shard for the fill value, and Blosc reads on past the end of a short chunk."""
-        steps = zip(box, self._array.shards or self._array.chunks, strict=True)
-        for position in itertools.product(*(range(start // step, -(-stop // step)) for (start, stop), step in steps)):
-            path = self._folder / self._array.metadata.encode_chunk_key(position)
-            with suppress(FileNotFoundError), open_regular(path) as file:
+        for key in keys:
+            with suppress(FileNotFoundError), open_regular(self._folder / key) as file:
                 check_holds(file, int.from_bytes(read_at(file, _BLOSC_LENGTH_AT, 4), "little") if self._is_blosc else 1)
 
     def read(self, box: Box, out: HostArray) -> None:
+        keys = _keys_within(self._array, box)
+        self._reopen_folders(keys)
         try:
             if self._is_blosc or self._array.shards:
-                self._check_lengths(box)
+                self._check_lengths(keys)
             out[...] = self._array[slices_within(box, whole_box(self.shape))]
         except (RuntimeError, ValueError, EOFError) as error:
             raise ValueError(f"a chunk is truncated or damaged ({error})") from error
@@ -116,6 +133,17 @@ class _Writer(Sink):
             self._array[slices_within(chunk, whole_box(self._array.shape))] = values[slices_within(chunk, box)]
             position = tuple(start // step for (start, _), step in zip(chunk, files.tile_shape, strict=True))
             sync(self._folder / self._array.metadata.encode_chunk_key(position))
+
+    def check_complete(self) -> None:
+        """Nothing would report a missing chunk later."""
+        found = {os.path.join(parent, name) for parent, _, names in os.walk(self._folder) for name in names}
+        for key in _keys_within(self._array, whole_box(self._array.shape)) if self._array.size else []:
+            if os.path.join(self._folder, key) not in found:
+                raise OSError(
+                    errno.EIO,
+                    f"chunk {key} was written, but rank 0 does not find it; nothing was replaced. "
+                    "Make one save at a time, to a file system that all ranks share",
+                )
 
 
 class _Plan(NamedTuple):
@@ -196,7 +224,9 @@ def _create(fresh: Path, target: Path, plan: _Plan, x: DistArray) -> None:
                 sync(path)
 
 
-def _switch(fresh: Path, member: Path, target: Path) -> None:
+def _switch(writer: _Writer, fresh: Path, member: Path, target: Path) -> None:
+    check_not_overtaken(fresh)
+    writer.check_complete()
     # Through a symbolic link, an array belongs to the groups around both of its ends.
     with unconsolidated(member.absolute()), unconsolidated(target):
         swap(fresh, target)
@@ -210,6 +240,7 @@ def save(access: Access, x: DistArray, name: str | None, bar: Bar) -> None:
 
     with replacing_folder(access, target) as fresh:
         access.from_root(partial(_create, fresh, target, plan, x))
-        writer = access.reach(partial(_Writer, fresh.joinpath(*plan.within), plan.version))
+        folder = fresh.joinpath(*plan.within)
+        writer = access.reach(folder, partial(_Writer, folder, plan.version))
         write_array(access, x, writer, bar)
-        access.from_root(partial(_switch, fresh, member, target))
+        access.from_root(partial(_switch, writer, fresh, member, target))

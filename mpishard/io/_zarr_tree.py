@@ -11,12 +11,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from mpishard.io._caches import reopen
 from mpishard.io._flat import open_regular
 from mpishard.io._replace import is_scratch, real_path, recover, recover_within, rewrite
 from mpishard.io._stored import name_parts
 
 METADATA_FILES = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
 _CHUNK_KEY = re.compile(r"(c|[0-9]+)(\.[0-9]+)*")
+_STILL_OPEN = re.compile(r"\.nfs[0-9a-f]+")  # what NFS calls a deleted file that some program still reads
 
 
 class Node(NamedTuple):
@@ -26,6 +28,7 @@ class Node(NamedTuple):
 
 
 def node_at(folder: Path) -> Node | None:
+    reopen(folder)
     for file_name in METADATA_FILES[:3]:
         with suppress(FileNotFoundError, NotADirectoryError), open_regular(folder / file_name) as file:
             try:
@@ -78,7 +81,7 @@ def array_names(group: Path) -> list[str]:
 def copy_strangers(array: Path, fresh: Path) -> None:
     """Carry over what someone has put in an array's folder that is not part of the array."""
     for entry in array.iterdir():
-        if entry.name not in METADATA_FILES and not _CHUNK_KEY.fullmatch(entry.name):
+        if not (entry.name in METADATA_FILES or _CHUNK_KEY.fullmatch(entry.name) or _STILL_OPEN.fullmatch(entry.name)):
             if entry.is_dir() and not entry.is_symlink():
                 shutil.copytree(entry, fresh / entry.name, symlinks=True)
             else:

@@ -1,0 +1,49 @@
+"""Getting past what a node remembers of a network file system: names, attributes and pages. All local.
+
+NFS promises only that opening a file or folder shows what was there when another node last closed it.
+"""
+
+import functools
+import os
+from contextlib import suppress
+from io import FileIO
+from pathlib import Path
+
+
+def reopen(folder: Path) -> None:
+    """Have the next look at the names in `folder` ask the server, if any of them has changed."""
+    with suppress(OSError, ValueError):  # whoever looks next reports it
+        os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+
+
+def refresh(path: Path) -> None:
+    """Reopen every folder on the way to `path`, and to where its links lead, and `path` itself if it is one."""
+    named = [*reversed(path.parents), path]
+    for folder in named:
+        reopen(folder)
+    with suppress(OSError, ValueError):
+        real = Path(os.path.realpath(path))
+        if real != path.absolute():
+            for folder in [*reversed(real.parents), real]:
+                reopen(folder)
+
+
+def forget_pages(file: FileIO) -> None:
+    """Drop this node's copy of what the server already has, and read no more than is asked for."""
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+
+
+def cache_of(file: FileIO) -> tuple[str, int]:
+    """Equal for the ranks that see `file` through the same cache."""
+    return _kernel(), os.fstat(file.fileno()).st_dev
+
+
+@functools.cache
+def _kernel() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text()  # containers on many nodes may share a name
+    except OSError:
+        return os.uname().nodename
