@@ -35,6 +35,14 @@ class Access:
     def is_root(self) -> bool:
         return self.mesh._rank == 0
 
+    @property
+    def has_failed_everywhere(self) -> bool:
+        """Only a failure that all ranks know of lets them take another step together."""
+        return bool(self._failures)
+
+    def afresh(self) -> "Access":
+        return Access(self.mesh, self.verb, self.path)
+
     def from_root(self, compute: Callable[[], T]) -> T:
         with self._noting_failure():
             return self.mesh._link.from_root(lambda: self._explained(compute), 0)
@@ -75,8 +83,7 @@ class Access:
         try:
             yield
         except BaseException:
-            # Only a failure that all ranks know of lets them wait for root.
-            if self._failures:
+            if self.has_failed_everywhere:
                 self.from_root(attempt)
             elif self.is_root:
                 attempt()

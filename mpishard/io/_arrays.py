@@ -14,9 +14,13 @@ from mpishard.io._caches import refresh
 from mpishard.io._progress import Bar, progress_bar
 from mpishard.io._stored import Source
 from mpishard.io._transfer import open_everywhere, read_array, shape_of
+from mpishard.io._versions import Version, load_one_version
 
 
 class _FormatModule(Protocol):
+    def locate(self, path: Path, name: str | None) -> list[Path]:
+        """The files or folders that a save of this array would replace. Local."""
+
     def open_array(self, path: Path, name: str | None) -> Source:
         """Local."""
 
@@ -75,6 +79,8 @@ def load(
 ) -> DistArray:
     """Read an array from a .npy, .safetensors, .h5, .hdf5 or .zarr path; each rank reads its share. Collective.
 
+    It changes nothing on disk. While another job saves there, it gives one whole version or an error that says so.
+
     Args:
         path: may also be the `.safetensors.index.json` of a model in several files.
         name: the array's name in the container; None if that holds only one.
@@ -87,11 +93,21 @@ def load(
     """
     mesh = mesh_or_default(mesh)
     access, format_ = _begin(mesh, "load", path, name)
-    with ExitStack() as stack:
-        source = open_everywhere(access, stack, partial(format_.open_array, access.path), name)
-        layout = mesh._link.agreed(lambda: layout_for(shape_of(source), mesh._shape, placements))
-        bar = stack.enter_context(progress_bar(access, progress, source.nbytes))
-        return read_array(access, source, layout, bar)
+
+    def read(access: Access, version: Version) -> DistArray:
+        with ExitStack() as stack:
+            source = open_everywhere(access, stack, partial(format_.open_array, access.path), name)
+            version.check_current()
+            layout = mesh._link.agreed(lambda: layout_for(shape_of(source), mesh._shape, placements))
+            with progress_bar(access, progress, source.nbytes) as bar:
+                x = read_array(access, source, layout, bar)
+            if source.is_held:
+                version.check_unwritten()
+            else:
+                version.check_current()
+        return x
+
+    return load_one_version(access, partial(format_.locate, access.path, name), read)
 
 
 def _begin(mesh: DeviceMesh, verb: str, path: PathLike, name: str | None) -> tuple[Access, _FormatModule]:

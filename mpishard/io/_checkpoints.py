@@ -50,6 +50,7 @@ from mpishard.io._state import (
     spelled,
 )
 from mpishard.io._transfer import open_everywhere, read_array, shape_of
+from mpishard.io._versions import load_one_version
 
 
 def save_checkpoint(dir: PathLike, state: Mapping[str, Any], *, progress: bool = False) -> None:
@@ -197,6 +198,14 @@ def load_checkpoint(
     """
     mesh = mesh_or_default(mesh)
     access = Access(mesh, "load the checkpoint", mesh._link.agreed(lambda: as_path(dir)))
+    return load_one_version(
+        access, lambda: [access.path / MANIFEST], lambda attempt, _: _read_state(attempt, placements, progress)
+    )
+
+
+def _read_state(access: Access, placements: NestedPlacements, progress: bool) -> dict[str, Any]:
+    """Each save has a folder of its own, so a later one can make this fail, but cannot mix with it."""
+    mesh = access.mesh
     folder, tree = access.from_root(lambda: read_manifest(access.path))
     access.reach(access.path, (access.path / MANIFEST).stat)
     entries: dict[Key, Entry] = {}

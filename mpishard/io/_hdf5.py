@@ -65,6 +65,10 @@ def _check_filters(dataset: Any) -> None:
             raise ValueError(f"{dataset.name!r} needs HDF5 filter {code}, which h5py lacks; import hdf5plugin first")
 
 
+def locate(path: Path, name: str | None) -> list[Path]:
+    return [path]
+
+
 def open_array(path: Path, name: str | None) -> Source:
     with open_regular(path) as file, ExitStack() as stack:
         container = stack.enter_context(_opened(path))

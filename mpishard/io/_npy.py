@@ -23,6 +23,10 @@ _MOST_HEADER_BYTES = 1 << 20
 _LENGTH_FIELDS = {(1, 0): struct.Struct("<H"), (2, 0): struct.Struct("<I"), (3, 0): struct.Struct("<I")}
 
 
+def locate(path: Path, name: str | None) -> list[Path]:
+    return [path]
+
+
 def open_array(path: Path, name: str | None) -> FlatArray:
     _check_nameless(name)
     with ExitStack() as stack:

@@ -16,10 +16,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
+from typing import TypeVar
 
 from mpishard.io._access import Access
-from mpishard.io._caches import refresh
+from mpishard.io._caches import refresh, reopen
 from mpishard.io._flat import check_regular, write_at
+
+T = TypeVar("T")
 
 _SCRATCH = re.compile(r"\.mpishard-[0-9a-f]{16}-[0-9a-f]{16}\.tmp")
 
@@ -170,7 +173,7 @@ def replacing_folder(access: Access, target: Path) -> Iterator[Path]:
 def swap(fresh: Path, target: Path) -> None:
     """Put the folder that `replacing_folder` gave in the place of `target`. Local.
 
-    That takes two renames. Between them the scratch folder holds both versions, by which `recover` knows it.
+    That takes two renames. Between them the scratch folder holds both versions, by which readers and `recover` know it.
     """
     scratch = fresh.parent
     check_not_overtaken(scratch / "old")
@@ -184,25 +187,48 @@ def swap(fresh: Path, target: Path) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
 
 
+def look_for(target: Path, probe: Callable[[Path], T | None]) -> tuple[Path, T] | None:
+    """Where `probe` finds the folder, and what it found: at `target`, or where a swap has set it aside."""
+    places, scratches = [target], None
+    while True:
+        for place in places:
+            if (found := probe(place)) is not None:
+                return place, found
+        # A scratch folder serves one swap, so with the same ones before and after, none can have slipped past.
+        earlier, scratches = scratches, set(_scratch_entries(target.parent, _prefix(target)))
+        if scratches == earlier:
+            return None
+        places = [*(old for scratch in scratches for old in _set_aside(scratch)), target]
+
+
+def names_in(folder: Path) -> set[str]:
+    """Also those that a swap has set aside."""
+    names = {entry.name for entry in folder.iterdir()}
+    aside = {old.name for name in names if _SCRATCH.fullmatch(name) for old in _set_aside(folder / name)}
+    return names | aside | {entry.name for entry in folder.iterdir()}  # a swap may have ended meanwhile
+
+
+def _set_aside(scratch: Path) -> list[Path]:
+    reopen(scratch)
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if (scratch / "new").is_dir():
+            return list((scratch / "old").iterdir())
+    return []
+
+
 def recover(target: Path) -> None:
-    """Put `target` back if a swap was interrupted while it was away."""
+    """Put `target` back if a swap was interrupted while it was away. Only a save may."""
     if not target.exists():
         for scratch in _scratch_entries(target.parent, _prefix(target)):
             _restore(scratch)
 
 
-def recover_within(folder: Path) -> None:
-    for scratch in _scratch_entries(folder):
-        _restore(scratch)
-
-
 def _restore(scratch: Path) -> None:
-    if (scratch / "new").is_dir() and (scratch / "old").is_dir():
-        for old in (scratch / "old").iterdir():
-            if not (target := scratch.parent / old.name).exists():
-                with suppress(FileNotFoundError):  # another job has just recovered it
-                    os.rename(old, target)
-                _sync_parent(target)
+    for old in _set_aside(scratch):
+        if not (target := scratch.parent / old.name).exists():
+            with suppress(FileNotFoundError):  # another job has just recovered it
+                os.rename(old, target)
+            _sync_parent(target)
 
 
 def _remove_folder(scratch: Path) -> None:

@@ -44,6 +44,10 @@ _DTYPE_NAMES = {
 _CODES = {name: code for code, name in _DTYPE_NAMES.items()}
 
 
+def locate(path: Path, name: str | None) -> list[Path]:
+    return [path, _look_up(path, name)[0]] if _is_index(path) else [path]
+
+
 def open_array(path: Path, name: str | None) -> FlatArray:
     if _is_index(path):
         path, name = _look_up(path, name)

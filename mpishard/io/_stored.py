@@ -24,6 +24,7 @@ class Source(ABC):
     name: str | None = None
     chunks: Shape | None = None  # None where the elements lie in one run
     is_transposed = False  # Fortran order: `shape` and boxes are those of the transpose
+    is_held = True  # False where each read opens files by name, and would find those of a later save
     fingerprint: object = None  # differs between ranks that have opened different files
 
     @property

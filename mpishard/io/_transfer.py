@@ -30,7 +30,7 @@ from mpishard.io._tiles import own_tiles, suits_file, tiling
 def open_everywhere(
     access: Access, stack: ExitStack, open_: Callable[[str | None], Source], name: str | None
 ) -> Source:
-    """Open the array on every rank until `stack` closes. Root goes first: it settles the name, and may repair."""
+    """Open the array on every rank until `stack` closes. Root goes first: it settles the name."""
     opened: list[Source] = []
 
     def described(name: str | None) -> tuple[str | None, object]:

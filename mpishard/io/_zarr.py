@@ -24,9 +24,11 @@ from mpishard.io._stored import HostArray, Sink, Source, check_fixed_size, defau
 from mpishard.io._tiles import Tiling
 from mpishard.io._transfer import write_array
 from mpishard.io._zarr_tree import (
+    Node,
     array_names,
     checked_parts,
     copy_strangers,
+    find_node,
     node_at,
     quietly,
     recover_along,
@@ -55,8 +57,10 @@ def _keys_within(array: Any, box: Box) -> list[str]:
 
 
 class _Reader(Source):
-    def __init__(self, folder: Path, name: str | None) -> None:
-        node = root_of(folder)
+    is_held = False
+
+    def __init__(self, node: Node, name: str | None) -> None:
+        folder = node.folder
         if _names_codec("pickle", [node.metadata.get(key) for key in ("compressor", "filters", "codecs")]):
             raise ValueError("its chunks are pickles, and nothing is ever unpickled; store it with another codec")
         self._array = array = _opened(folder, node.version)
@@ -101,18 +105,23 @@ def _names_codec(name: str, codecs: object) -> bool:
     return codecs in (name, f"numcodecs.{name}")
 
 
-def open_array(path: Path, name: str | None) -> Source:
-    recover_along(path, [])
-    if root_of(path).is_array:
+def _find(store: Path, name: str | None) -> tuple[Node, str | None]:
+    if (root := root_of(store)).is_array:
         _check_nameless(name)
-        return _Reader(path, None)
-    name = name_to_load(None, array_names(path)) if name is None else name
-    parts = checked_parts(name)
-    recover_along(path, parts)
-    node = node_at(path.joinpath(*parts))
+        return root, None
+    name = name_to_load(None, array_names(store)) if name is None else name
+    node = find_node(store.joinpath(*checked_parts(name)))
     if node is None or not node.is_array:
-        raise unknown_name(name, array_names(path))
-    return _Reader(path.joinpath(*parts), name)
+        raise unknown_name(name, array_names(store))
+    return node, name
+
+
+def locate(path: Path, name: str | None) -> list[Path]:
+    return [_find(path, name)[0].folder]
+
+
+def open_array(path: Path, name: str | None) -> Source:
+    return _Reader(*_find(path, name))
 
 
 def _check_nameless(name: str | None) -> None:

@@ -6,14 +6,14 @@ import os
 import re
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from mpishard.io._caches import reopen
 from mpishard.io._flat import open_regular
-from mpishard.io._replace import is_scratch, real_path, recover, recover_within, rewrite
+from mpishard.io._replace import is_scratch, look_for, names_in, real_path, recover, rewrite
 from mpishard.io._stored import name_parts
 
 METADATA_FILES = ("zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata")
@@ -22,6 +22,7 @@ _STILL_OPEN = re.compile(r"\.nfs[0-9a-f]+")  # what NFS calls a deleted file tha
 
 
 class Node(NamedTuple):
+    folder: Path
     version: Literal[2, 3]
     is_array: bool
     metadata: dict[str, Any]
@@ -36,13 +37,19 @@ def node_at(folder: Path) -> Node | None:
             except (TypeError, ValueError) as error:
                 raise ValueError(f"{folder.name}/{file_name} is truncated or damaged ({error})") from error
             if file_name == "zarr.json":
-                return Node(3, metadata.get("node_type") == "array", metadata)
-            return Node(2, file_name == ".zarray", metadata)
+                return Node(folder, 3, metadata.get("node_type") == "array", metadata)
+            return Node(folder, 2, file_name == ".zarray", metadata)
     return None
 
 
+def find_node(member: Path) -> Node | None:
+    """Like `node_at`, but it follows links, and finds the old array while a save has set that aside."""
+    found = look_for(real_path(member), node_at)
+    return None if found is None else found[1]
+
+
 def root_of(store: Path) -> Node:
-    if (root := node_at(store)) is not None:
+    if (root := find_node(store)) is not None:
         return root
     if not store.exists():
         raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
@@ -62,20 +69,19 @@ def recover_along(store: Path, parts: list[str]) -> None:
         recover(real_path(store.joinpath(*parts[:depth])))
 
 
-def _members(group: Path) -> dict[str, Node]:
+def _members(group: Path, find: Callable[[Path], Node | None]) -> dict[str, Node]:
     """At any depth. Found in the folders, since consolidated metadata may be out of date."""
-    recover_within(group)
     members = {}
-    for child in sorted(group.iterdir()):
-        if (node := node_at(child)) is not None:
-            members[child.name] = node
+    for child in sorted(names_in(group)):
+        if (node := find(group / child)) is not None:
+            members[child] = node
             if not node.is_array:
-                members |= {f"{child.name}/{name}": inner for name, inner in _members(child).items()}
+                members |= {f"{child}/{name}": inner for name, inner in _members(node.folder, find).items()}
     return members
 
 
 def array_names(group: Path) -> list[str]:
-    return [name for name, node in _members(group).items() if node.is_array]
+    return [name for name, node in _members(group, find_node).items() if node.is_array]
 
 
 def copy_strangers(array: Path, fresh: Path) -> None:
@@ -123,7 +129,8 @@ def unconsolidated(member: Path) -> Iterator[None]:
 
 def _consolidate(group: Path, node: Node) -> None:
     """`zarr.consolidate_metadata` fails on any member whose codec or dtype it lacks, and syncs nothing."""
-    members = {name: member for name, member in _members(group).items() if member.version == node.version}
+    # An array that is set aside stays out: other programs would take its chunks for missing, and read fill values.
+    members = {name: member for name, member in _members(group, node_at).items() if member.version == node.version}
     if node.version == 2:
         keys = [Path(name, file_name) for name in ["", *members] for file_name in (".zgroup", ".zarray", ".zattrs")]
         copies = {str(key): json.loads((group / key).read_bytes()) for key in keys if (group / key).is_file()}

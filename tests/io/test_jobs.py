@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 
 from tests.io import formats
-from tests.io.formats import EXTENSIONS, assert_same
+from tests.io.formats import EXTENSIONS, assert_same, contents
 from tests.support.arrays import numbered
 from tests.support.jobs import launch, run_script
 
@@ -151,13 +151,50 @@ for run, step, field in [("before", 1, whole), ("after", 2, -whole)]:
     io.save_checkpoint(run, state)
 for arguments in [("root.zarr",), ("group.zarr",), ("named.zarr", "g/a")]:
     assert np.array_equal(io.load(*arguments).unshard(), whole)
+assert not os.path.exists("root.zarr")
+io.save("root.zarr", io.load("root.zarr"))
 io.save("saved.zarr", ms.distribute(2 * whole), "g/a")
 """
+    only_read = [contents(tmp_path / store) for store in ("group.zarr", "named.zarr")]
     succeed(tmp_path, recovering, 2)
+    assert [contents(tmp_path / store) for store in ("group.zarr", "named.zarr")] == only_read
     assert [len(os.listdir(tmp_path / run)) for run in ("before", "after")] == [2, 2]
     assert_same(formats.read(tmp_path / "root.zarr", None), WHOLE)
     assert_same(formats.read(tmp_path / "saved.zarr", "g/a"), 2 * WHOLE)
     assert scratch_in(tmp_path / "saved.zarr") == []
+
+
+def test_one_job_loads_while_another_saves(tmp_path):
+    body = """
+from mpi4py import MPI
+is_saver = mesh.rank == 0
+own = ms.DeviceMesh(comm=MPI.COMM_WORLD.Split(is_saver))
+filled = lambda number: ms.distribute(np.full((6, 10), number), own)
+for path in ("x.zarr", "run"):
+    save = lambda x: io.save(path, x, "a") if path == "x.zarr" else io.save_checkpoint(path, {"a": x, "b": x})
+    if is_saver:
+        import zarr
+        zarr.create_array(path, name="a", shape=(6, 10), chunks=(2, 10), dtype=int) if path == "x.zarr" else None
+        save(filled(1))
+    mesh.comm.barrier()
+    if is_saver:
+        done, number = mesh.comm.Ibarrier(), 1
+        while not done.Test():
+            save(filled(number := number + 1))
+        continue
+    seen = set()
+    while len(seen) < 10:
+        try:
+            arrays = [io.load(path, mesh=own)] if path == "x.zarr" else io.load_checkpoint(path, mesh=own).values()
+        except OSError as error:
+            assert "a save is under way" in str(error), error
+            continue
+        (number,) = np.unique([x.unshard() for x in arrays])
+        assert number > 0
+        seen.add(number)
+    mesh.comm.Ibarrier().Wait()
+"""
+    succeed(tmp_path, body, 2)
 
 
 def test_importing_needs_neither_mpi_nor_the_optional_libraries():

@@ -1,0 +1,102 @@
+"""Loading one whole version while another job may be saving the next.
+
+A reader takes no lock and writes nothing. Root notes which version it finds before any rank opens it, and looks again
+afterwards; if that is no longer the one, the load starts over.
+"""
+
+import errno
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+from mpishard.io._access import Access
+from mpishard.io._caches import refresh
+
+T = TypeVar("T")
+# Gives the files or folders that a save would replace. Local; root alone calls.
+Locate: TypeAlias = Callable[[], list[Path]]
+
+ATTEMPTS = 5
+
+
+class _SupersededError(Exception):
+    pass
+
+
+class Version:
+    """What root found when a load began. Its methods are collective."""
+
+    def __init__(self, access: Access, stack: ExitStack, locate: Locate) -> None:
+        self._access, self._locate = access, locate
+        self._held: dict[int, tuple[int, int]] = {}
+        self._found: dict[Path, tuple[int, ...] | None] = {}
+
+        def note() -> None:
+            for path in locate():
+                self._found[path] = _identity(path)
+                if path.is_file() or path.is_dir():
+                    # While it is open, no later version can be given its inode number.
+                    with suppress(OSError):  # the load itself reports that
+                        descriptor = os.open(path, os.O_RDONLY)
+                        stack.callback(os.close, descriptor)
+                        self._held[descriptor] = _last_write(descriptor)
+
+        access.from_root(note)
+
+    def is_current(self) -> bool:
+        def look() -> bool:
+            with suppress(OSError, ValueError):
+                return {path: _identity(path) for path in self._locate()} == self._found
+            return False
+
+        return self._access.from_root(look)
+
+    def check_current(self) -> None:
+        if not self.is_current():
+            raise _SupersededError
+
+    def check_unwritten(self) -> None:
+        """For files that every rank holds open: a rename cannot disturb those, but a write in place can."""
+
+        def look() -> bool:
+            with suppress(OSError):
+                return all(_last_write(descriptor) == found for descriptor, found in self._held.items())
+            return False
+
+        if not self._access.from_root(look):
+            raise _SupersededError
+
+
+def _identity(path: Path) -> tuple[int, ...] | None:
+    refresh(path)
+    with suppress(OSError):
+        if path.is_file():
+            os.close(os.open(path, os.O_RDONLY))  # only that makes an NFS client ask for the times again
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
+
+
+def _last_write(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
+    return status.st_size, status.st_mtime_ns
+
+
+def load_one_version(access: Access, locate: Locate, load: Callable[[Access, Version], T]) -> T:
+    """Call `load` until it has had one version to itself. What fails meanwhile is not damage."""
+    for _ in range(ATTEMPTS):
+        attempt = access.afresh()
+        with ExitStack() as stack, suppress(_SupersededError):
+            version = Version(attempt, stack, locate)
+            try:
+                return load(attempt, version)
+            except (OSError, ValueError):
+                if not attempt.has_failed_everywhere or version.is_current():
+                    raise
+    raise OSError(
+        errno.EBUSY,
+        f"cannot {access.verb} {str(access.path)!r}: a save is under way, and changed it during each of {ATTEMPTS} "
+        "attempts to read it; load it when the job that saves has paused",
+    )
