@@ -26,6 +26,10 @@ def refresh(path: Path) -> None:
         if real != path.absolute():
             for folder in [*reversed(real.parents), real]:
                 reopen(folder)
+        # A client that was promised word of changes to a file (a delegation) gets none about those made through
+        # another mount on the same node. The start of a listing corrects the names in it, at a bounded cost.
+        with os.scandir(real.parent) as entries:
+            next(entries, None)
 
 
 def forget_pages(file: FileIO) -> None:
