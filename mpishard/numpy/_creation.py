@@ -317,8 +317,20 @@ def identity(n: int, dtype: Any = None, **where: Any) -> DistArray:
     return eye(n, dtype=dtype, **where)
 
 
-def load(file: Any, *args: Any, mesh: DeviceMesh | None = None, placements: Placements = None, **options: Any) -> Any:
+def load(
+    file: Any,
+    mmap_mode: Any = None,
+    *args: Any,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+    **options: Any,
+) -> Any:
     """A `.npy` file as a DistArray, each rank reading its part; anything else as `numpy.load` does. Collective."""
     if isinstance(file, (str, os.PathLike)) and os.fspath(file).lower().endswith(".npy"):
+        if mmap_mode and mmap_mode not in ("r", "readonly", "c", "copyonwrite"):
+            raise ValueError(
+                f"mmap_mode={mmap_mode!r} cannot be honoured: a DistArray is read into memory, and writes to it never "
+                "reach the file; leave it out, and save the changed array with np.save"
+            )
         return io.load(file, mesh=mesh, placements=placements)
-    return np.load(file, *args, **options)
+    return np.load(file, mmap_mode, *args, **options)
