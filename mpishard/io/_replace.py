@@ -109,6 +109,9 @@ def _create_like(target: Path, scratch: Path) -> None:
 def _copy_permissions(target: Path, fresh: Path) -> None:
     # Not every file system has permissions, and a user cannot give a file to every group.
     with suppress(OSError):
+        shutil.copystat(target, fresh)  # for the extended attributes, which hold access control lists too
+        os.utime(fresh)
+    with suppress(OSError):
         old = target.stat()
         fresh.chmod(stat.S_IMODE(old.st_mode) | stat.S_IRUSR | stat.S_IWUSR)
         os.chown(fresh, -1, old.st_gid)

@@ -14,7 +14,7 @@ from mpishard.io._caches import cache_of, forget_pages
 from mpishard.io._crc import RunningCrc
 from mpishard.io._flat import FlatArray, read_at, reserve, size_of
 from mpishard.io._progress import Bar
-from mpishard.io._replace import real_path, replacing_file
+from mpishard.io._replace import check_not_overtaken, real_path, replacing_file
 from mpishard.io._seams import Seams, seam_width
 from mpishard.io._transfer import write_array
 
@@ -69,6 +69,7 @@ def write_file(
         access.agreed(finish)
 
     def read_back() -> None:
+        check_not_overtaken(path)
         with FileIO(path) as written:
             if has_several_caches:
                 forget_pages(written)

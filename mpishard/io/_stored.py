@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ class Source(ABC):
     name: str | None = None
     chunks: Shape | None = None  # None where the elements lie in one run
     is_transposed = False  # Fortran order: `shape` and boxes are those of the transpose
+    attributes: Mapping[str, Any] = {}  # those that tell how it is packed
     is_held = True  # False where each read opens files by name, and would find those of a later save
     fingerprint: object = None  # differs between ranks that have opened different files
 

@@ -7,6 +7,7 @@ do, and exchange one tile each in every round.
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from mpishard._device.host import HOST
 from mpishard._device.interface import Array, DType
 from mpishard._engine.agreement import check_same_request
 from mpishard._engine.exchange import exchange_boxes
-from mpishard._engine.messages import copy_into, packed, parcels, transfer
+from mpishard._engine.messages import Parcel, copy_into, packed, parcels, transfer
 from mpishard._engine.relayout import allocate, zeroed_but_first
 from mpishard._layout.boxes import Box, Shape, box_shape, intersect, slices_within, whole_box
 from mpishard._layout.layout import Layout, box_of, coords_of, copying_axes, make_layout, overlaps, with_splits
@@ -25,6 +26,8 @@ from mpishard.io._access import Access
 from mpishard.io._progress import Bar
 from mpishard.io._stored import HostArray, Sink, Source
 from mpishard.io._tiles import own_tiles, suits_file, tiling
+
+T = TypeVar("T")
 
 
 def open_everywhere(
@@ -81,7 +84,7 @@ def _read_into(access: Access, source: Source, local: Array, layout: Layout, bar
     def read_own() -> None:
         tiles = own_tiles(layout, rank, itemsize, source.chunks, writing=False)
         for tile in bar.through(tiles, len(tiles), source.nbytes):
-            view = _view(local, box_of(layout, rank), tile)
+            view = view_of(local, box_of(layout, rank), tile)
             if isinstance(view, np.ndarray) and view.flags.c_contiguous:
                 source.read(tile, view)
             else:
@@ -95,15 +98,18 @@ def _read_into(access: Access, source: Source, local: Array, layout: Layout, bar
         exchange_boxes(mesh, access.agreed(partial(fetched, tiles.get(rank))), list(tiles.items()), local, layout)
 
 
+def summed(x: DistArray) -> DistArray:
+    layout = x._layout
+    return moved(x, make_layout(layout._mesh_shape, layout._splits, (), layout._owned)) if layout._partial else x
+
+
 def write_array(access: Access, x: DistArray, sink: Sink, bar: Bar) -> None:
     """Write each element once; a Partial is summed first."""
-    mesh, rank, layout = access.mesh, access.mesh._rank, x._layout
-    check_same_request(mesh, x.dtype, layout)
+    check_same_request(access.mesh, x.dtype, x._layout)
     if not x.nbytes:
         return
-    if layout._partial:
-        layout = make_layout(layout._mesh_shape, layout._splits, (), layout._owned)
-        x = moved(x, layout)
+    x = summed(x)
+    mesh, rank, layout = access.mesh, access.mesh._rank, x._layout
 
     def store(tile: Box | None, values: Array) -> None:
         if tile is not None:
@@ -112,7 +118,7 @@ def write_array(access: Access, x: DistArray, sink: Sink, bar: Bar) -> None:
     def write_own() -> None:
         tiles = own_tiles(layout, rank, x.itemsize, sink.chunks, writing=True)
         for tile in bar.through(tiles, len(tiles), x.nbytes):
-            store(tile, _view(x._local, box_of(layout, rank), tile))
+            store(tile, view_of(x._local, box_of(layout, rank), tile))
 
     if suits_file(layout, x.itemsize, sink.chunks, writing=True):
         access.agreed(write_own)
@@ -120,6 +126,52 @@ def write_array(access: Access, x: DistArray, sink: Sink, bar: Bar) -> None:
     cut = tiling(whole_box(x.shape), layout, x.itemsize, sink.chunks)
     for tiles in bar.through(cut.rounds(mesh.size), cut.round_count(mesh.size), x.nbytes):
         access.agreed(partial(store, tiles.get(rank), _collected(mesh, x._local, layout, tiles)))
+
+
+def write_through_root(
+    access: Access,
+    x: DistArray,
+    dtype: DType,
+    chunks: Shape | None,
+    encode: Callable[[Box, HostArray], tuple[T, HostArray]],
+    store: Callable[[Box, T, HostArray], None],
+    bar: Bar,
+) -> None:
+    """For a file with one writer. Each rank encodes its tiles as a small note and bytes; root stores one at a time."""
+    check_same_request(access.mesh, x.dtype, x._layout)
+    x, mesh = summed(x), access.mesh
+    cut = tiling(whole_box(x.shape), x._layout, x.itemsize, chunks)
+
+    def write_round(tiles: dict[int, Box]) -> None:
+        values, encoded = _collected(mesh, x._local, x._layout, tiles), []
+
+        def described() -> tuple[T, int] | None:
+            if values is None:
+                return None
+            note, data = encode(tiles[mesh._rank], _converted(values, dtype))
+            encoded.append(data)
+            return note, data.size
+
+        for sender, description in enumerate(access.from_each(described)):
+            if description is not None:
+                note, length = description
+                data = _sent_to_root(mesh, sender, encoded[0] if mesh._rank == sender else None, length)
+                access.from_root(partial(store, tiles[sender], note, data))
+
+    for tiles in bar.through(cut.rounds(mesh.size), cut.round_count(mesh.size), x.nbytes):
+        write_round(tiles)
+
+
+def _sent_to_root(mesh: DeviceMesh, sender: int, data: HostArray | None, length: int) -> Array:
+    sends, receives = [], []
+    if sender and mesh._rank == sender:
+        sends.append(Parcel(0, data, dense=True))
+    elif sender and mesh._rank == 0:
+        data = HOST.empty((length,), np.dtype(np.uint8))
+        receives.append(Parcel(sender, data, dense=True))
+    with mesh._link.step(sender, length):
+        transfer(mesh._link.transport, HOST, sends, receives)
+    return data
 
 
 def _collected(mesh: DeviceMesh, local: Array, layout: Layout, tiles: dict[int, Box]) -> Array | None:
@@ -138,13 +190,13 @@ def _collected(mesh: DeviceMesh, local: Array, layout: Layout, tiles: dict[int, 
         holders = [peer for peer, *_ in overlaps(layout, tile, replica) if peer != rank]
         receives = parcels(filter(None, [piece_between(peer, tile, box_of(layout, peer)) for peer in holders]), values)
         if (common := intersect(tile, held)) is not None:
-            kept = _view(values, tile, common), _view(local, held, common)
+            kept = view_of(values, tile, common), view_of(local, held, common)
     with mesh._link.step(local.dtype, layout):
         transfer(mesh._link.transport, mesh._device, sends, receives, kept)
     return values
 
 
-def _view(array: Array, held: Box, box: Box) -> Array:
+def view_of(array: Array, held: Box, box: Box) -> Array:
     return array[(*slices_within(box, held), ...)]
 
 

@@ -18,11 +18,22 @@ from mpishard._layout.boxes import Box, slices_within, whole_box
 from mpishard.io._access import Access
 from mpishard.io._caches import reopen
 from mpishard.io._flat import check_holds, open_regular, read_at
+from mpishard.io._packing import Packing
 from mpishard.io._progress import Bar
 from mpishard.io._replace import check_not_overtaken, real_path, replacing_folder, swap, sync
 from mpishard.io._stored import HostArray, Sink, Source, check_fixed_size, default_name, name_to_load, unknown_name
 from mpishard.io._tiles import Tiling
 from mpishard.io._transfer import write_array
+from mpishard.io._trials import packed_if_exact, survives
+from mpishard.io._zarr_legacy import (
+    EVERY_CHUNK,
+    Legacy,
+    Rehearsal,
+    check_codecs,
+    codec_names,
+    fresh_settings,
+    packing_attributes,
+)
 from mpishard.io._zarr_tree import (
     Node,
     array_names,
@@ -36,10 +47,7 @@ from mpishard.io._zarr_tree import (
     unconsolidated,
 )
 
-# Else Zarr leaves out the chunks that compare equal to the fill value, and some of those differ in their bits.
-_EVERY_CHUNK = {"array.write_empty_chunks": True}
 _BLOSC_LENGTH_AT = 12  # where the header of a Blosc buffer gives the buffer's length
-_DIMENSIONS = "_ARRAY_DIMENSIONS"  # xarray's names for the axes in version 2
 
 
 def _opened(folder: Path, version: Literal[2, 3], writable: bool = False) -> Any:
@@ -61,13 +69,13 @@ class _Reader(Source):
 
     def __init__(self, node: Node, name: str | None) -> None:
         folder = node.folder
-        if _names_codec("pickle", [node.metadata.get(key) for key in ("compressor", "filters", "codecs")]):
-            raise ValueError("its chunks are pickles, and nothing is ever unpickled; store it with another codec")
+        check_codecs(node)
         self._array = array = _opened(folder, node.version)
         check_fixed_size(array.dtype)
         self.name, self.shape, self.dtype, self.chunks = name, array.shape, array.dtype, array.chunks
+        self.attributes = packing_attributes(array)
         last_codec = node.metadata["codecs"][-1] if node.version == 3 else node.metadata.get("compressor")
-        self._folder, self._is_blosc = folder, _names_codec("blosc", last_codec) and not array.shards
+        self._folder, self._is_blosc = folder, "blosc" in codec_names(last_codec) and not array.shards
         self._reopened: set[Path] = set()
 
     def _reopen_folders(self, keys: list[str]) -> None:
@@ -97,14 +105,6 @@ class _Reader(Source):
         self._array.store.close()
 
 
-def _names_codec(name: str, codecs: object) -> bool:
-    if isinstance(codecs, dict):
-        codecs = list(codecs.values())
-    if isinstance(codecs, list):
-        return any(_names_codec(name, codec) for codec in codecs)
-    return codecs in (name, f"numcodecs.{name}")
-
-
 def _find(store: Path, name: str | None) -> tuple[Node, str | None]:
     if (root := root_of(store)).is_array:
         _check_nameless(name)
@@ -131,7 +131,7 @@ def _check_nameless(name: str | None) -> None:
 
 class _Writer(Sink):
     def __init__(self, folder: Path, version: Literal[2, 3]) -> None:
-        with zarr.config.set(_EVERY_CHUNK):
+        with zarr.config.set(EVERY_CHUNK):
             self._folder, self._array = folder, _opened(folder, version, writable=True)
         self.dtype, self.chunks = self._array.dtype, self._array.shards or self._array.chunks
 
@@ -162,6 +162,10 @@ class _Plan(NamedTuple):
     within: list[str]  # from there to the array
     version: Literal[2, 3]
 
+    @property
+    def name(self) -> str:
+        return "_".join([*self.replaced, *self.within])
+
 
 def _is_vacant(folder: Path) -> bool:
     return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
@@ -171,7 +175,7 @@ def _can_hold(dtype: DType, version: Literal[2, 3]) -> bool:
     """Found by trying: Zarr accepts some dtypes that it then cannot write, or read back."""
     store = MemoryStore()
     try:
-        with quietly(), zarr.config.set(_EVERY_CHUNK):
+        with quietly(), zarr.config.set(EVERY_CHUNK):
             zarr.create_array(store, shape=(1,), dtype=dtype, zarr_format=version)[...] = np.zeros(1, dtype)
             zarr.open_array(store, zarr_format=version)[...]
     except (TypeError, ValueError):
@@ -203,34 +207,58 @@ def _plan(store: Path, x: DistArray, name: str | None) -> _Plan:
     return _Plan(parts[:depth], parts[depth:], root.version)
 
 
-def _legacy_of(old: Any) -> dict[str, Any]:
-    """Someone may have chosen the chunks with care, and xarray opens no group in which an array's axes lack names."""
-    legacy = {"chunks": old.chunks, "shards": old.shards}
-    if _DIMENSIONS in old.attrs:
-        legacy["attributes"] = {_DIMENSIONS: old.attrs[_DIMENSIONS]}
-    return legacy | {"dimension_names": getattr(old.metadata, "dimension_names", None)}
+def _legacy_at(target: Path, plan: _Plan) -> Legacy | None:
+    if (node := node_at(target)) is None:
+        return None
+    if plan.within or not node.is_array:
+        raise ValueError("another job has just made a group there; save again")
+    return Legacy(node)
 
 
-def _create(fresh: Path, target: Path, plan: _Plan, x: DistArray) -> None:
-    """Write the metadata."""
-    if not _can_hold(x.dtype, plan.version):
-        raise ValueError(f"Zarr {plan.version} cannot hold dtype {x.dtype}; convert it with astype, or use .npy")
-    legacy = {}
-    if (node := node_at(target)) is not None:
-        if plan.within or not node.is_array:
-            raise ValueError("another job has just made a group there; save again")
-        copy_strangers(target, fresh)
-        if node.metadata.get("shape") == list(x.shape) and node.version == plan.version:
-            legacy = _legacy_of(_opened(target, node.version))
+def _create(fresh: Path, plan: _Plan, x: DistArray, legacy: Legacy | None, keeps_codecs: bool) -> Literal[2, 3]:
+    """Write the metadata, and give the array's version."""
+    version = plan.version if legacy is None else legacy.node.version
     for depth in range(len(plan.within)):
-        zarr.create_group(LocalStore(fresh.joinpath(*plan.within[:depth])), zarr_format=plan.version)
-    folder = fresh.joinpath(*plan.within)
-    with quietly():
-        zarr.create_array(LocalStore(folder), shape=x.shape, dtype=x.dtype, zarr_format=plan.version, **legacy)
+        zarr.create_group(LocalStore(fresh.joinpath(*plan.within[:depth])), zarr_format=version)
+    if legacy is not None:
+        copy_strangers(legacy.node.folder, fresh)
+    if legacy is not None and keeps_codecs and legacy.fits(x.shape, x.dtype):
+        legacy.copy_metadata(fresh)
+    else:
+        if not _can_hold(x.dtype, version):
+            raise ValueError(f"Zarr {version} cannot hold dtype {x.dtype}; convert it with astype, or use .npy")
+        if legacy is None:
+            settings = fresh_settings(plan.name, x.shape, x.dtype, version)
+        else:
+            settings = legacy.settings(plan.name, x.shape, x.dtype, keeps_codecs)
+        with quietly():
+            zarr.create_array(LocalStore(fresh.joinpath(*plan.within)), **settings)
     for parent, _, names in os.walk(fresh):
         for path in (Path(parent, name) for name in names):
             if path.is_file():
                 sync(path)
+    return version
+
+
+def _prepare(access: Access, fresh: Path, target: Path, plan: _Plan, x: DistArray) -> tuple[DistArray, Literal[2, 3]]:
+    """Make the empty array like the one that it replaces. Gives what is to be stored in it, and its version."""
+    legacy: Legacy | None = None  # known to root alone
+
+    def survey() -> Packing | None:
+        nonlocal legacy
+        legacy = _legacy_at(target, plan)
+        return None if legacy is None else legacy.packing_for(x.dtype)
+
+    def settings_to_try() -> dict[str, Any] | None:
+        if legacy is None or not legacy.needs_trial(x.shape, x.dtype):
+            return None
+        return legacy.settings(plan.name, x.shape, x.dtype, keeps_codecs=True)
+
+    x, keeps_codecs = packed_if_exact(access, x, access.from_root(survey)), True
+    if (settings := access.from_root(settings_to_try)) is not None:
+        rehearsal = access.agreed(partial(Rehearsal, settings))
+        keeps_codecs = survives(access, x, rehearsal.dtype, rehearsal.chunks, rehearsal.round_trip)
+    return x, access.from_root(lambda: _create(fresh, plan, x, legacy, keeps_codecs))
 
 
 def _switch(writer: _Writer, fresh: Path, member: Path, target: Path) -> None:
@@ -248,8 +276,8 @@ def save(access: Access, x: DistArray, name: str | None, bar: Bar) -> None:
     target = real_path(member)
 
     with replacing_folder(access, target) as fresh:
-        access.from_root(partial(_create, fresh, target, plan, x))
+        x, version = _prepare(access, fresh, target, plan, x)
         folder = fresh.joinpath(*plan.within)
-        writer = access.reach(folder, partial(_Writer, folder, plan.version))
+        writer = access.reach(folder, partial(_Writer, folder, version))
         write_array(access, x, writer, bar)
         access.from_root(partial(_switch, writer, fresh, member, target))

@@ -28,18 +28,29 @@ class Node(NamedTuple):
     metadata: dict[str, Any]
 
 
+def _read_json(path: Path) -> dict[str, Any] | None:
+    with suppress(FileNotFoundError, NotADirectoryError), open_regular(path) as file:
+        try:
+            return dict(json.load(file))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{path.parent.name}/{path.name} is truncated or damaged ({error})") from error
+    return None
+
+
 def node_at(folder: Path) -> Node | None:
     reopen(folder)
     for file_name in METADATA_FILES[:3]:
-        with suppress(FileNotFoundError, NotADirectoryError), open_regular(folder / file_name) as file:
-            try:
-                metadata = dict(json.load(file))
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"{folder.name}/{file_name} is truncated or damaged ({error})") from error
+        if (metadata := _read_json(folder / file_name)) is not None:
             if file_name == "zarr.json":
                 return Node(folder, 3, metadata.get("node_type") == "array", metadata)
             return Node(folder, 2, file_name == ".zarray", metadata)
     return None
+
+
+def attributes_at(node: Node) -> dict[str, Any]:
+    if node.version == 3:
+        return dict(node.metadata.get("attributes") or {})
+    return _read_json(node.folder / ".zattrs") or {}
 
 
 def find_node(member: Path) -> Node | None:

@@ -1,0 +1,67 @@
+"""An array's packing and lossy codecs pass to its replacement only if the new values come through them unchanged."""
+
+from collections.abc import Callable
+
+from mpishard._array.distarray import DistArray, wrap
+from mpishard._device.host import HOST
+from mpishard._device.interface import Array, DType
+from mpishard._engine.messages import copy_into
+from mpishard._engine.relayout import allocate
+from mpishard._layout.boxes import Box, Shape
+from mpishard._layout.layout import box_of
+from mpishard.io._access import Access
+from mpishard.io._packing import Packing
+from mpishard.io._progress import Bar
+from mpishard.io._stored import HostArray, Sink
+from mpishard.io._tiles import Tiling, own_tiles
+from mpishard.io._transfer import summed, view_of, write_array
+
+
+def packed_if_exact(access: Access, x: DistArray, packing: Packing | None) -> DistArray:
+    """The numbers that stand for `x`, if there are any; else `x`. Collective."""
+    if packing is None:
+        return x
+    x = summed(x)
+    mesh, layout = x._mesh, x._layout
+
+    def pack() -> Array | None:
+        local, held = allocate(mesh, layout, packing.stored), box_of(layout, mesh._rank)
+        for tile in own_tiles(layout, mesh._rank, x.itemsize, None, writing=False):
+            numbers = packing.packed(HOST.adopt(view_of(x._local, held, tile)))
+            if numbers is None:
+                return None
+            copy_into(view_of(local, held, tile), numbers)
+        return local
+
+    local = access.agreed(pack)
+    return wrap(local, layout, mesh) if all(access.from_each(lambda: local is not None)) else x
+
+
+class _Trial(Sink):
+    def __init__(self, dtype: DType, chunks: Shape | None, round_trip: Callable[[HostArray], HostArray]) -> None:
+        self.dtype, self.chunks, self._round_trip = dtype, chunks, round_trip
+        self.is_exact = True
+
+    def write(self, box: Box, values: HostArray) -> None:
+        chunks = Tiling(box, self.chunks or values.shape)
+        for number in range(chunks.total if self.is_exact else 0):
+            chunk = view_of(values, box, chunks.tile(number))
+            try:
+                self.is_exact &= _have_same_bits(self._round_trip(chunk), chunk)
+            except (ArithmeticError, OSError, RuntimeError, TypeError, ValueError):  # the codec refuses these values
+                self.is_exact = False
+
+
+def _have_same_bits(first: HostArray, second: HostArray) -> bool:
+    if second.dtype.names is not None:  # the padding between fields is arbitrary
+        return all(_have_same_bits(first[name], second[name]) for name in second.dtype.names)
+    return first.astype(second.dtype).tobytes() == second.tobytes()
+
+
+def survives(
+    access: Access, x: DistArray, dtype: DType, chunks: Shape | None, round_trip: Callable[[HostArray], HostArray]
+) -> bool:
+    """Whether `round_trip` gives every chunk of `x` back as it was. Collective."""
+    trial = _Trial(dtype, chunks, round_trip)
+    write_array(access, x, trial, Bar())
+    return all(access.from_each(lambda: trial.is_exact))
