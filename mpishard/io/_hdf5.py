@@ -1,24 +1,31 @@
 """HDF5 files, through the serial library: any number of ranks may read a file, but only one may change it.
 
-So root makes a contiguous dataset in a copy of the file, and closes it; then all ranks write into its place.
+So root prepares the dataset in a copy of the file, and closes it. All ranks then write into the place of a contiguous
+dataset; the chunks of any other go through root.
 """
 
-import errno
 import os
 from contextlib import ExitStack
 from functools import partial
 from io import FileIO
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py  # type: ignore[import-untyped]
+import numpy as np
 
 from mpishard._array.distarray import DistArray
-from mpishard._layout.boxes import Box
+from mpishard._device.interface import DType
+from mpishard._layout.boxes import Box, Shape
 from mpishard.io._access import Access
-from mpishard.io._flat import check_holds, copy_bytes, fingerprint, open_regular, size_of, write_at
+from mpishard.io._flat import check_holds, copy_bytes, fingerprint, open_regular, size_of
+from mpishard.io._hdf5_chunks import Index, Model, store, uncompressed
+from mpishard.io._hdf5_files import check_not_being_written, editing, opened
+from mpishard.io._hdf5_legacy import LOSSLESS_FILTERS, can_stay, dtype_of, filters_of, make_dataset, packing_attributes
+from mpishard.io._packing import Packing, reusable_packing
 from mpishard.io._progress import Bar
-from mpishard.io._single_file import save_file
+from mpishard.io._replace import real_path, replacing_file
+from mpishard.io._single_file import write_file
 from mpishard.io._stored import (
     HostArray,
     Source,
@@ -28,6 +35,10 @@ from mpishard.io._stored import (
     name_to_load,
     unknown_name,
 )
+from mpishard.io._transfer import write_through_root
+from mpishard.io._trials import packed_if_exact, survives
+
+_BITSHUFFLE = 32008  # lossless too, but its parameters do not carry over to a new dataset
 
 
 class _Dataset(Source):
@@ -40,6 +51,7 @@ class _Dataset(Source):
         # An element that is itself an array adds axes, as in h5py, and is read whole.
         within = dataset.dtype.shape
         self.shape, self.dtype = dataset.shape + within, dataset.dtype.base
+        self.attributes = packing_attributes(dataset)
         if dataset.chunks or within:
             self.chunks = (dataset.chunks or (1,) * dataset.ndim) + within
 
@@ -59,8 +71,7 @@ class _Dataset(Source):
 
 
 def _check_filters(dataset: Any) -> None:
-    creation = dataset.id.get_create_plist()
-    for code, *_ in map(creation.get_filter, range(creation.get_nfilters())):
+    for code, *_ in filters_of(dataset):
         if not h5py.h5z.filter_avail(code):
             raise ValueError(f"{dataset.name!r} needs HDF5 filter {code}, which h5py lacks; import hdf5plugin first")
 
@@ -71,7 +82,7 @@ def locate(path: Path, name: str | None) -> list[Path]:
 
 def open_array(path: Path, name: str | None) -> Source:
     with open_regular(path) as file, ExitStack() as stack:
-        container = stack.enter_context(_opened(path))
+        container = stack.enter_context(opened(path))
         if name is None:
             name = name_to_load(None, _names(container))
         elif "\0" in name or not name or not isinstance(container.get(name), h5py.Dataset):
@@ -83,35 +94,6 @@ def open_array(path: Path, name: str | None) -> Source:
         array.fingerprint = fingerprint(file)
         stack.pop_all()
     return array
-
-
-def save(access: Access, x: DistArray, name: str | None, bar: Bar) -> None:
-    access.agreed(partial(_check_not_being_written, access.path))
-    save_file(access, x, x.dtype, partial(_frame, access.path, x, name), bar)
-
-
-def _check_not_being_written(path: Path) -> None:
-    """What goes through an open handle would land in the replaced file. HDF5's lock stops only other processes."""
-    kinds = h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET
-    # No local names the handles, or the error's traceback would hold the file open.
-    if path.exists() and any(_writes_to(path, handle) for handle in h5py.h5f.get_obj_ids(types=kinds)):
-        raise OSError(errno.EBUSY, "this job has it open for writing with h5py; close it first")
-
-
-def _writes_to(path: Path, handle: Any) -> bool:
-    file = h5py.h5i.get_file_id(handle)
-    has_descriptor = file.get_access_plist().get_driver() == h5py.h5fd.SEC2
-    is_writable = file.get_intent() & h5py.h5f.ACC_RDWR
-    return bool(has_descriptor and is_writable) and os.path.samestat(os.fstat(file.get_vfd_handle()), path.stat())
-
-
-def _opened(path: Path) -> Any:
-    try:
-        return h5py.File(path, "r")
-    except OSError as error:
-        if error.errno:
-            raise
-        raise ValueError(f"it is truncated, damaged or not HDF5 ({error})") from error
 
 
 def _names(container: Any) -> list[str]:
@@ -138,28 +120,6 @@ def _name_to_save(container: Any, name: str | None) -> str:
     return name
 
 
-class _Forbearing(FileIO):
-    """Keeps a failed write for later. HDF5 cannot close a file after one, and may then crash the process."""
-
-    error: OSError | None = None
-
-    def write(self, data: Any) -> int:
-        view, position = memoryview(data).cast("B"), self.tell()
-        try:
-            write_at(self, position, view)
-        except OSError as error:
-            self.error = error
-        self.seek(position + len(view))
-        return len(view)
-
-    def truncate(self, size: int | None = None) -> int:
-        try:
-            return super().truncate(size)
-        except OSError as error:
-            self.error = error
-            return size or 0
-
-
 def _check_dtype(x: DistArray) -> None:
     try:
         is_held = h5py.h5t.py_create(x.dtype, logical=True).dtype == x.dtype
@@ -169,35 +129,77 @@ def _check_dtype(x: DistArray) -> None:
         raise ValueError(f"HDF5 cannot hold dtype {x.dtype}; convert it with astype, or use another format")
 
 
-def _allocated(container: Any, x: DistArray) -> Any:
-    """A nameless dataset with its bytes set aside and not filled. `create_dataset` cannot make a 0-d one so."""
-    creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    creation.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-    creation.set_obj_track_times(False)
-    element, space = h5py.h5t.py_create(x.dtype, logical=True), h5py.h5s.create_simple(x.shape)
-    return h5py.Dataset(h5py.h5d.create(container.id, None, element, space, creation))
+class _Storage(NamedTuple):
+    """How the dataset that root has prepared is to be filled."""
+
+    dtype: DType
+    offset: int | None  # None unless it is one run of bytes
+    chunks: Shape | None
+    model: Model | None
+    may_round: bool
 
 
-def _frame(path: Path, x: DistArray, name: str | None, file: FileIO) -> int:
-    """Copy the old file, and set aside the new dataset's bytes in the copy."""
+def save(access: Access, x: DistArray, name: str | None, bar: Bar) -> None:
+    access.agreed(partial(check_not_being_written, access.path))
+    with replacing_file(access, real_path(access.path)) as scratch:
+        name, packing = access.from_root(partial(_copy_old, access.path, scratch, x, name))
+        x = packed_if_exact(access, x, packing)
+        storage = access.from_root(partial(_prepare, scratch, name, x, may_stay=True))
+        if storage.may_round and not (
+            storage.model and survives(access, x, storage.dtype, storage.chunks, storage.model.round_trip)
+        ):
+            storage = access.from_root(partial(_prepare, scratch, name, x, may_stay=False))
+        if (offset := storage.offset) is not None:
+            write_file(access, scratch, x, storage.dtype, lambda file: offset, bar)
+        else:
+            _write_chunks(access, scratch, name, x, storage, bar)
+
+
+def _copy_old(path: Path, scratch: Path, x: DistArray, name: str | None) -> tuple[str, Packing | None]:
+    """Gives the dataset's name, and the packing that `x` may have been unpacked from."""
     _check_dtype(x)
-    is_new = not path.exists() or not path.stat().st_size
-    if is_new:
-        name = "/".join(name_parts(default_name(()) if name is None else name))
-    else:
-        # While it is open, HDF5's lock keeps other programs from changing it.
-        with open_regular(path) as old, _opened(path) as container:
-            name = _name_to_save(container, name)
-            copy_bytes(old, 0, size_of(old), file, 0)
-    with _Forbearing(file.name, "r+") as copy:
-        try:
-            with h5py.File(copy, "w" if is_new else "r+") as container:
-                if name in container:
-                    del container[name]
-                container[name] = dataset = _allocated(container, x)
-                offset = dataset.id.get_offset()
-        finally:
-            if copy.error is not None:
-                raise copy.error
-    return int(offset) if x.nbytes else 0
+    if not path.exists() or not path.stat().st_size:
+        return "/".join(name_parts(default_name(()) if name is None else name)), None
+    # While it is open, HDF5's lock keeps other programs from changing it.
+    with open_regular(path) as file, opened(path) as container, FileIO(scratch, "r+") as copy:
+        name = _name_to_save(container, name)
+        copy_bytes(file, 0, size_of(file), copy, 0)
+        old = container.get(name)
+        return name, None if old is None else reusable_packing(dtype_of(old), packing_attributes(old), x.dtype)
+
+
+def _prepare(scratch: Path, name: str, x: DistArray, may_stay: bool) -> _Storage:
+    with editing(scratch) as (container, _file):
+        if may_stay and can_stay(container, name, x.shape, x.dtype):
+            if (dataset := container[name]).shape != x.shape:
+                dataset.resize(x.shape)
+        else:
+            dataset = make_dataset(container, name, x.shape, x.dtype)
+        if not x.nbytes:
+            return _Storage(x.dtype, 0, None, None, may_round=False)
+        if dataset.id.get_create_plist().get_layout() == h5py.h5d.CONTIGUOUS:
+            if not dataset.id.get_storage_size():  # the first write sets the bytes aside
+                dataset[(0,) * x.ndim] = np.zeros((), dataset.dtype)
+            return _Storage(dataset.dtype, int(dataset.id.get_offset()), None, None, may_round=False)
+        may_round = not {code for code, *_ in filters_of(dataset)} <= {*LOSSLESS_FILTERS, _BITSHUFFLE}
+        return _Storage(dataset.dtype, None, dataset.chunks, Model.of(dataset), may_round)
+
+
+def _write_chunks(access: Access, scratch: Path, name: str, x: DistArray, storage: _Storage, bar: Bar) -> None:
+    with ExitStack() as stack:
+        edited: list[Any] = []  # on root
+        access.from_root(lambda: edited.extend(stack.enter_context(editing(scratch))))
+
+        def store_tile(box: Box, index: Index, data: HostArray) -> None:
+            container, file = edited
+            store(container[name], box, index, data)
+            file.check()
+
+        def finish() -> None:
+            stack.close()
+            with FileIO(scratch, "r+") as written:
+                os.fsync(written.fileno())
+
+        encode = storage.model.compressed if storage.model else uncompressed
+        write_through_root(access, x, storage.dtype, storage.chunks, encode, store_tile, bar)
+        access.from_root(finish)

@@ -53,6 +53,15 @@ def read(path, name):
         return np.asarray((node[name] if name else node)[...])
 
 
+def dataset_in(path, **options):
+    """What xarray makes of the whole store or file."""
+    import xarray
+
+    engine = {"engine": "zarr", "consolidated": False} if path.suffix == ".zarr" else {"engine": "h5netcdf"}
+    with warnings.catch_warnings(action="ignore"):
+        return xarray.load_dataset(path, **engine, **options)
+
+
 def note_of(path):
     if path.suffix == ".safetensors":
         from safetensors import safe_open

@@ -11,6 +11,7 @@ import sys
 
 import h5py
 import ml_dtypes
+import numcodecs
 import numpy as np
 import pytest
 import zarr
@@ -64,7 +65,9 @@ def files_limited(applies, size):
 def test_one_rank_cannot_write(extension, failing, axis, mesh, folder, on_root, refused, rng):
     path = folder / f"x{extension}"
     x = ms.distribute(rng.random((512, 512)), placements=ms.Shard(axis))
-    if extension:
+    if extension == ".h5" and failing:  # contiguous, as root alone writes chunks
+        io.save(path, ms.distribute(WHOLE[:4, :4]), "a")
+    elif extension:
         on_root(formats.write, path, a=WHOLE[:4, :4].copy(), b=np.ones(2))
     else:
         io.save_checkpoint(path, {"a": ms.distribute(WHOLE[:4, :4])})
@@ -179,6 +182,50 @@ def test_an_hdf5_filter_that_is_not_installed(folder, on_root, refused):
     on_root(write)
     with refused(ValueError, "needs HDF5 filter 32001.*hdf5plugin"):
         io.load(folder / "x.h5")
+
+
+@pytest.mark.parametrize(
+    ("version", "codec"),
+    [(2, {"id": "jpeg"}), (3, {"name": "jpeg"}), (3, {"name": "numcodecs.pcodec", "configuration": {}})],
+    ids=["2", "3", "3 through numcodecs"],
+)
+def test_a_zarr_codec_that_is_not_installed_is_not_damage(version, codec, folder, on_root, refused, monkeypatch):
+    path = folder / "x.zarr"
+    monkeypatch.delitem(numcodecs.registry.codec_registry, "pcodec", raising=False)
+
+    def write():
+        zarr.create_array(path, data=WHOLE, chunks=(4, 4), zarr_format=version, attributes={"units": "K"})
+        file = path / (".zarray" if version == 2 else "zarr.json")
+        changed = {"compressor": codec} if version == 2 else {"codecs": [codec]}
+        file.write_text(json.dumps(json.loads(file.read_text()) | changed))
+
+    on_root(write)
+    with refused(ValueError, "needs the codec .*install the package"):
+        io.load(path)
+    io.save(path, ms.distribute(-WHOLE))
+    assert_loaded(io.load(path), -WHOLE)
+    assert (zarr.open_array(path).attrs["units"], zarr.open_array(path).chunks) == ("K", (4, 4))
+
+
+@pytest.mark.parametrize("driver", ["mpio", "stdio", "core", "fileobj"])
+def test_an_hdf5_file_that_is_open_through_any_driver_is_not_replaced(driver, mesh, folder, on_root, monkeypatch):
+    if driver == "mpio" and not h5py.get_config().mpi:
+        pytest.skip("needs an h5py that was built with MPI")
+    path, x = folder / "x.h5", ms.distribute(WHOLE)
+    on_root(formats.write, path, a=np.ones(2))
+    monkeypatch.chdir(folder)
+    with contextlib.ExitStack() as stack:
+        if is_holder := driver == "mpio" or mesh.rank == mesh.size - 1:
+            target = stack.enter_context(open("x.h5", "r+b")) if driver == "fileobj" else "x.h5"
+            options = {"comm": mesh.comm} if driver == "mpio" else {}
+            file = stack.enter_context(h5py.File(target, "r+", driver=driver, **options))
+        monkeypatch.chdir("/")
+        with pytest.raises(OSError, match="this job has it open for writing"):
+            io.save(path, x, "b")
+        io.save(folder / "other.h5", x)
+        if is_holder:
+            file["later"] = np.arange(3)
+    assert on_root(formats.read, path, "later").tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("holder", [0, -1])
@@ -311,6 +358,19 @@ def test_a_library_missing_on_one_rank(extension, package, extra, mesh, folder, 
         io.load(folder / f"x{extension}")
 
 
+def test_a_memory_map_for_writing_is_refused(folder, refused):
+    import mpishard.numpy
+
+    io.save(path := folder / "x.npy", ms.distribute(WHOLE))
+    for mode in ("r+", "w+", "readwrite", "write"):
+        with refused(ValueError, "writes to it never reach the file"):
+            mpishard.numpy.load(path, mmap_mode=mode)
+    with refused(ValueError, "writes to it never reach the file"):
+        mpishard.numpy.load(path, "r+")
+    for mode in (None, "r", "c"):
+        assert_loaded(mpishard.numpy.load(path, mode), WHOLE)
+
+
 def test_bad_arguments(folder, refused):
     io.save(folder / "x.npy", x := ms.distribute(WHOLE))
     for kind, match, call in [
@@ -320,6 +380,7 @@ def test_bad_arguments(folder, refused):
         (ValueError, "reserves the name", lambda: io.save(folder / "x.safetensors", x, "__metadata__")),
         (TypeError, "not ndarray", lambda: io.save(folder / "x.npy", WHOLE)),
         (TypeError, "pass a str or a Path", lambda: io.load(sys.stdin)),
+        (TypeError, "decode must be True, False or None", lambda: io.load(folder / "x.npy", decode="cf")),
         (TypeError, "name must be a str", lambda: io.load(folder / "x.h5", 3)),
         (np.exceptions.AxisError, "out of bounds", lambda: io.load(folder / "x.npy", placements=ms.Shard(2))),
     ]:

@@ -1,0 +1,76 @@
+"""Filling an HDF5 dataset that is not one run of bytes. The ranks compress the chunks, and root alone stores them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from typing import Any, NamedTuple, TypeAlias
+
+import h5py  # type: ignore[import-untyped]
+import numpy as np
+
+from mpishard._layout.boxes import Box, box_shape
+from mpishard.io._hdf5_legacy import filters_of
+from mpishard.io._stored import HostArray
+from mpishard.io._tiles import Tiling
+
+# For each chunk of a tile its length, and the filters that it has skipped. None for a tile of plain values.
+Index: TypeAlias = list[tuple[int, int]] | None
+
+
+class Model(NamedTuple):
+    """A file in memory with an empty dataset like the real one, by which any rank can run the same filters."""
+
+    image: bytes
+
+    @staticmethod
+    def of(dataset: Any) -> "Model | None":
+        """None without filters, and for those that rewrite their parameters whenever a dataset is made."""
+        if not filters_of(dataset):
+            return None
+        creation = dataset.id.get_create_plist()
+        creation.set_alloc_time(h5py.h5d.ALLOC_TIME_INCR)
+        with h5py.File(image := BytesIO(), "w") as file:
+            h5py.h5d.create(file.id, b"model", dataset.id.get_type().copy(), dataset.id.get_space(), creation)
+            is_alike = filters_of(file["model"]) == filters_of(dataset)
+        return Model(image.getvalue()) if is_alike else None
+
+    @contextmanager
+    def _holding(self, box: Box, values: HostArray) -> Iterator[Any]:
+        # Without a chunk cache, values pass through the filters at once.
+        with h5py.File(BytesIO(self.image), "r+", rdcc_nbytes=0) as file:
+            dataset = file["model"]
+            dataset[_slices(box)] = values
+            yield dataset
+
+    def round_trip(self, chunk: HostArray) -> HostArray:
+        box = tuple((0, length) for length in chunk.shape)
+        with self._holding(box, chunk) as dataset:
+            return np.asarray(dataset[_slices(box)])
+
+    def compressed(self, box: Box, values: HostArray) -> tuple[Index, HostArray]:
+        with self._holding(box, values) as dataset:
+            chunks = [dataset.id.read_direct_chunk(corner) for corner in _corners(box, dataset)]
+        index = [(len(data), skipped) for skipped, data in chunks]
+        return index, np.frombuffer(bytearray().join(data for _, data in chunks), np.uint8)
+
+
+def uncompressed(box: Box, values: HostArray) -> tuple[Index, HostArray]:
+    return None, values.reshape(-1).view(np.uint8)
+
+
+def store(dataset: Any, box: Box, index: Index, data: HostArray) -> None:
+    if index is None:
+        dataset[_slices(box)] = data.view(dataset.dtype).reshape(box_shape(box))
+        return
+    for corner, (length, skipped) in zip(_corners(box, dataset), index, strict=True):
+        dataset.id.write_direct_chunk(corner, data[:length], skipped)
+        data = data[length:]
+
+
+def _slices(box: Box) -> tuple[slice, ...]:
+    return tuple(slice(*span) for span in box)
+
+
+def _corners(box: Box, dataset: Any) -> list[tuple[int, ...]]:
+    chunks = Tiling(box, dataset.chunks)
+    return [tuple(start for start, _ in chunks.tile(number)) for number in range(chunks.total)]
