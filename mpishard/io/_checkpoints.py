@@ -15,13 +15,12 @@ import numpy as np
 
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
-from mpishard._device.interface import DType
 from mpishard._device.selection import as_array, device_of
 from mpishard._engine.agreement import check_same_everywhere, check_same_request
 from mpishard._layout.layout import Layout, on_one_rank, replicated
 from mpishard._layout.requests import layout_for
 from mpishard.io import _npy
-from mpishard.io._access import Access, PathLike, as_path, optional
+from mpishard.io._access import Access, PathLike, as_path
 from mpishard.io._caches import refresh
 from mpishard.io._crc import RunningCrc, combined
 from mpishard.io._flat import FlatArray, read_at, size_of
@@ -46,22 +45,25 @@ from mpishard.io._state import (
     describe_layout,
     distributed_within,
     encoded,
+    in_order,
     saved_layout,
     spelled,
 )
 from mpishard.io._transfer import open_everywhere, read_array, shape_of
+from mpishard.io._values import is_from_ml_dtypes, ml_dtype
 from mpishard.io._versions import load_one_version
 
 
-def save_checkpoint(dir: PathLike, state: Mapping[str, Any], *, progress: bool = False) -> None:
-    """Store a nested dict of DistArrays, plain arrays and JSON values in a folder, whole or not at all. Collective.
+def save_checkpoint(dir: PathLike, state: Mapping[Any, Any], *, progress: bool = False) -> None:
+    """Store a nested dict of DistArrays, plain arrays and ordinary values in a folder, whole or not at all. Collective.
 
     It replaces the folder's checkpoint and deletes nothing else. If it fails, or the job is killed, the earlier
     checkpoint stays whole. The ranks of the DistArrays' mesh call it, or with none those of the default mesh.
 
     Args:
         dir: a folder that every rank sees; it is made if need be.
-        state: its keys are any strings. All but its DistArrays must be the same on every rank.
+        state: its keys are strings, integers or tuples of those. It may also hold numbers, strings, bytes, paths,
+            dtypes and `mpishard.numpy.random` generators. All but its DistArrays must be the same on every rank.
         progress: show a bar on mesh rank 0.
     """
     mesh = next((array._mesh for array in distributed_within(state)), None) or mesh_or_default(None)
@@ -123,7 +125,7 @@ def _take_apart(mesh: DeviceMesh, state: object) -> tuple[Any, list[tuple[Entry,
         return encoded(state, entry_for)
 
     tree = mesh._link.agreed(encode)
-    mine = {key: found[key][0] for key in sorted(found)}
+    mine = {key: found[key][0] for key in sorted(found, key=in_order)}
     roots = mesh._link.from_root(lambda: mine, 0)
     mesh._link.agreed(lambda: _check_same_arrays(roots, mine, mesh._rank))
     check_same_request(mesh, f"values with checksum {zlib.crc32(json.dumps(tree, sort_keys=True).encode()):08x}")
@@ -152,15 +154,11 @@ def _describe(mesh: DeviceMesh, key: Key, value: Any) -> Entry:
     else:
         entry = {"kind": "plain", "device": device_of(as_array(value)).kind}
     dtype = value.dtype
-    if _is_from_ml_dtypes(dtype):
+    if is_from_ml_dtypes(dtype):
         entry["dtype"] = dtype.name
     elif not _npy.can_hold(dtype):
         raise ValueError(f"{spelled(key)} has dtype {dtype}, which a checkpoint cannot hold; convert it with astype")
     return entry | {"shape": list(value.shape), "itemsize": dtype.itemsize}
-
-
-def _is_from_ml_dtypes(dtype: DType) -> bool:
-    return dtype.type.__module__ == "ml_dtypes" and dtype.isnative
 
 
 def _check_same_arrays(roots: dict[Key, Entry], mine: dict[Key, Entry], rank: int) -> None:
@@ -175,7 +173,7 @@ def _check_same_arrays(roots: dict[Key, Entry], mine: dict[Key, Entry], rank: in
 def _write(access: Access, path: Path, x: DistArray, bar: Bar) -> int:
     """Write one .npy file, and return its CRC."""
     # A header cannot name bfloat16 and its kin, so it declares plain bytes, and the manifest has the name.
-    declared = np.dtype((np.void, x.itemsize)) if _is_from_ml_dtypes(x.dtype) else x.dtype
+    declared = np.dtype((np.void, x.itemsize)) if is_from_ml_dtypes(x.dtype) else x.dtype
     header = access.agreed(lambda: _npy.header_for(x.shape, declared))
     crc = RunningCrc()
     write_file(access, path, x, x.dtype, partial(_npy.write_header, header, x.nbytes), bar, crc)
@@ -184,7 +182,7 @@ def _write(access: Access, path: Path, x: DistArray, bar: Bar) -> int:
 
 def load_checkpoint(
     dir: PathLike, *, mesh: DeviceMesh | None = None, placements: NestedPlacements = None, progress: bool = False
-) -> dict[str, Any]:
+) -> dict[Any, Any]:
     """The state that `save_checkpoint` stored, on any number of ranks and either device. Collective.
 
     Args:
@@ -203,7 +201,7 @@ def load_checkpoint(
     )
 
 
-def _read_state(access: Access, placements: NestedPlacements, progress: bool) -> dict[str, Any]:
+def _read_state(access: Access, placements: NestedPlacements, progress: bool) -> dict[Any, Any]:
     """Each save has a folder of its own, so a later one can make this fail, but cannot mix with it."""
     mesh = access.mesh
     folder, tree = access.from_root(lambda: read_manifest(access.path))
@@ -225,7 +223,7 @@ def _read_state(access: Access, placements: NestedPlacements, progress: bool) ->
             part = replace(access, verb=f"load {spelled(key)} from", path=path)
             return _read(part, entry, layouts[key], bar) if key in layouts else _read_plain(part, entry, bar)
 
-        return cast(dict[str, Any], decoded(tree, array_for))
+        return cast(dict[Any, Any], decoded(tree, array_for))
 
 
 def _with_asked(saved: dict[Key, Layout], placements: NestedPlacements) -> dict[Key, Layout]:
@@ -258,8 +256,8 @@ def _read(access: Access, entry: Entry, layout: Layout, bar: Bar) -> DistArray:
             found = (shape_of(source), source.dtype.itemsize, size_of(source.file))
             _check_intact(found == (layout._shape, entry["itemsize"], source.end))
             if "dtype" in entry:
-                source.dtype = np.dtype(getattr(optional("ml_dtypes", "safetensors"), entry["dtype"]))
-                _check_intact(_is_from_ml_dtypes(source.dtype) and source.dtype.itemsize == entry["itemsize"])
+                source.dtype = ml_dtype(entry["dtype"])
+                _check_intact(is_from_ml_dtypes(source.dtype) and source.dtype.itemsize == entry["itemsize"])
 
         access.agreed(check_header)
         source.crc = crc = RunningCrc()

@@ -12,11 +12,12 @@ from typing import Any
 from mpishard.io._caches import refresh
 from mpishard.io._flat import open_regular
 from mpishard.io._replace import check_not_overtaken, new_token
+from mpishard.io._state import version_needed
 
 MANIFEST = "manifest.json"
 
 _FORMAT = "mpishard-checkpoint"
-_VERSION = 1
+_VERSIONS = (1, 2)
 _ARRAY_FOLDER = re.compile(r"arrays-[0-9a-f]{16}")
 _ARRAY_FILE = re.compile(r"[0-9]+\.npy")
 
@@ -26,7 +27,7 @@ def new_folder_name() -> str:
 
 
 def manifest_text(folder: str, state: Any) -> bytes:
-    content = {"format": _FORMAT, "version": _VERSION, "folder": folder, "state": state}
+    content = {"format": _FORMAT, "version": version_needed(state), "folder": folder, "state": state}
     return json.dumps(content | {"crc32": _checksum(content)}, indent=1).encode() + b"\n"
 
 
@@ -46,10 +47,8 @@ def read_manifest(directory: Path) -> tuple[str, Any]:
             raise ValueError(f"its {MANIFEST} is truncated or damaged ({error}); use another checkpoint") from error
     if not isinstance(content, dict) or content.get("format") != _FORMAT:
         raise ValueError(f"its {MANIFEST} is not that of a checkpoint; pass the folder given to save_checkpoint")
-    if content.get("version") != _VERSION:
-        raise ValueError(
-            f"it has format version {content.get('version')!r}, and this mpishard reads version {_VERSION}; upgrade it"
-        )
+    if (version := content.get("version")) not in _VERSIONS:
+        raise ValueError(f"it has format version {version!r}, and this mpishard reads versions {_VERSIONS}; upgrade it")
     if content.pop("crc32", None) != _checksum(content):
         raise ValueError(f"its {MANIFEST} does not match its checksum, so it is damaged; use another checkpoint")
     return _checked(content["folder"], _ARRAY_FOLDER), content["state"]

@@ -80,7 +80,7 @@ def _read_header(file: FileIO) -> tuple[int, Shape, bool, DType]:
     return start + length, tuple(map(int, shape)), is_fortran, dtype
 
 
-def _description(dtype: DType) -> Any:
+def description_of(dtype: DType) -> Any:
     """What stands for `dtype` in a header; None where that would be read back as something else."""
     with suppress(TypeError, ValueError):
         if not dtype.hasobject:
@@ -91,7 +91,7 @@ def _description(dtype: DType) -> Any:
 
 
 def can_hold(dtype: DType) -> bool:
-    return _description(dtype) is not None
+    return description_of(dtype) is not None
 
 
 def header_for(shape: Shape, dtype: DType) -> bytes:
@@ -100,7 +100,7 @@ def header_for(shape: Shape, dtype: DType) -> bytes:
         raise ValueError(
             f"a .npy file cannot hold dtype {dtype}; convert it with astype, or for bfloat16 use .safetensors"
         )
-    fields = {"descr": _description(dtype), "fortran_order": False, "shape": shape}
+    fields = {"descr": description_of(dtype), "fortran_order": False, "shape": shape}
     for write in (npy.write_array_header_1_0, npy.write_array_header_2_0):
         with suppress(ValueError):  # too long, or not Latin-1
             write(buffer := BytesIO(), fields)

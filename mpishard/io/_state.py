@@ -1,7 +1,8 @@
 """A checkpoint's state as JSON, in which an entry stands for each array. docs/files.md gives the format."""
 
+import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,8 +13,9 @@ from mpishard._layout.boxes import Shape
 from mpishard._layout.layout import Layout, placements_of
 from mpishard._layout.placements import Owned, Partial, Placement, Replicate, Shard
 from mpishard._layout.requests import Placements, layout_for
+from mpishard.io._values import put_together, taken_apart
 
-Key: TypeAlias = tuple[str | int, ...]  # the way from the state to one of its values
+Key: TypeAlias = tuple[Hashable, ...]  # the way from the state to one of its values
 Entry: TypeAlias = dict[str, Any]
 NestedPlacements: TypeAlias = Placements | Mapping[Any, "NestedPlacements"]
 
@@ -22,6 +24,11 @@ _DEEPEST = 100
 
 def spelled(key: Key) -> str:
     return "state" + "".join(f"[{part!r}]" for part in key)
+
+
+def in_order(key: Key) -> list[tuple[bool, str]]:
+    """Sorts keys whose parts have different types."""
+    return [(isinstance(part, str), part if isinstance(part, str) else f"{part!r:>20}") for part in key]
 
 
 def distributed_within(value: object, depth: int = 0) -> Iterator[DistArray]:
@@ -40,9 +47,11 @@ def encoded(value: Any, entry_for: Callable[[Key, Any], Entry], key: Key = ()) -
     if isinstance(value, (DistArray, np.generic)) or is_array(value):
         return {"array": entry_for(key, value)}
     if isinstance(value, Mapping):
-        if strays := [name for name in value if not isinstance(name, str)]:
-            raise TypeError(f"{spelled(key)} has the key {strays[0]!r}, but JSON's keys are strings; convert it")
-        return {"dict": {name: encoded(item, entry_for, (*key, name)) for name, item in value.items()}}
+        names = [_checked_name(name, key) for name in value]
+        nodes = {name: encoded(item, entry_for, (*key, name)) for name, item in zip(names, value.values(), strict=True)}
+        if all(isinstance(name, str) for name in names):
+            return {"dict": nodes}
+        return {"keyed": {json.dumps(name): node for name, node in nodes.items()}}
     if isinstance(value, (list, tuple)):
         items = [encoded(item, entry_for, (*key, index)) for index, item in enumerate(value)]
         return items if isinstance(value, list) else {"tuple": items}
@@ -50,10 +59,43 @@ def encoded(value: Any, entry_for: Callable[[Key, Any], Entry], key: Key = ()) -
         return {"float": repr(float(value))}
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
+    if (parts := taken_apart(value)) is not None:
+        return {parts[0]: encoded(parts[1], entry_for, key)}
+    if isinstance(value, np.random.Generator):
+        raise TypeError(
+            f"{spelled(key)} is NumPy's own Generator, which may differ between ranks; "
+            "use mpishard.numpy.random.default_rng, or store its bit_generator.state"
+        )
     raise TypeError(
         f"{spelled(key)} is a {type(value).__name__}, and a checkpoint holds no pickles; "
         "turn it into arrays, numbers, strings, lists and dicts"
     )
+
+
+def _checked_name(name: object, key: Key) -> Hashable:
+    if isinstance(name, (str, bool)):
+        return name
+    if isinstance(name, (int, np.integer)):
+        return int(name)
+    if isinstance(name, tuple):
+        return tuple(_checked_name(part, key) for part in name)
+    raise TypeError(f"{spelled(key)} has the key {name!r}, but keys must be strings, integers or tuples of those")
+
+
+def _as_name(parsed: Any) -> Hashable:
+    return tuple(map(_as_name, parsed)) if isinstance(parsed, list) else parsed
+
+
+def version_needed(node: Any) -> int:
+    """The oldest version of the format that has every kind of node in this one."""
+    match node:
+        case {"dict": dict(items)}:
+            return version_needed(list(items.values()))
+        case {"tuple": list(items)} | list(items):
+            return max(map(version_needed, items), default=1)
+        case {"array": _} | {"float": _}:
+            return 1
+    return 2 if isinstance(node, dict) else 1
 
 
 def decoded(node: Any, array_for: Callable[[Key, Entry], Any], key: Key = ()) -> Any:
@@ -62,12 +104,17 @@ def decoded(node: Any, array_for: Callable[[Key, Entry], Any], key: Key = ()) ->
             return array_for(key, entry)
         case {"dict": dict(items)}:
             return {name: decoded(item, array_for, (*key, name)) for name, item in items.items()}
+        case {"keyed": dict(items)}:
+            return decoded({"dict": {_as_name(json.loads(text)): item for text, item in items.items()}}, array_for, key)
         case {"tuple": list(items)}:
             return tuple(decoded(items, array_for, key))
         case {"float": str(text)}:
             return float(text)
         case list():
             return [decoded(item, array_for, (*key, index)) for index, item in enumerate(node)]
+        case dict() if len(node) == 1:
+            ((kind, data),) = node.items()
+            return put_together(kind, decoded(data, array_for, key))
         case dict():
             raise ValueError(f"the manifest's entry for {spelled(key)} is of no known kind")
     return node

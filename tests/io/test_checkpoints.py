@@ -199,7 +199,7 @@ def test_a_damaged_manifest_is_not_loaded_but_can_be_replaced(folder, on_root):
     escaping["crc32"] = zlib.crc32(json.dumps(escaping, separators=(",", ":")).encode())
     for damaged, match in [
         (good.replace('"step": 1200', '"step": 1300'), "does not match its checksum"),
-        (good.replace('"version": 1', '"version": 2'), "format version 2.*upgrade"),
+        (good.replace('"version": 1', '"version": 3'), "format version 3.*upgrade"),
         (json.dumps(escaping), "not a part of a checkpoint"),
         (good[:-9], "truncated or damaged"),
     ]:
@@ -215,7 +215,7 @@ def test_a_state_that_cannot_be_stored_on_one_rank_writes_nothing(mesh, folder):
     cycle["self"] = cycle
     for value, kind, match in [
         ({1, 2}, TypeError, r"state\['bad'\] is a set"),
-        ({1: 2}, TypeError, "has the key 1"),
+        ({1.5: 2}, TypeError, "has the key 1.5"),
         (np.array([None]), ValueError, "cannot hold"),
         (np.ma.array([1]), TypeError, "lose its mask"),
         (cycle, ValueError, "contains itself"),
