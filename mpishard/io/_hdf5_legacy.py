@@ -29,8 +29,12 @@ def filters_of(dataset: Any) -> list[tuple[int, int, tuple[int, ...]]]:
 
 
 def packing_attributes(dataset: Any) -> dict[str, Any]:
-    found = {name: dataset.attrs[name] for name in ATTRIBUTES if name in dataset.attrs}
-    return {name: value for name, value in found.items() if not isinstance(value, h5py.Empty)}
+    found = {}
+    for name in set(ATTRIBUTES).intersection(dataset.attrs):
+        with suppress(OSError, TypeError):  # of a type that NumPy lacks
+            if not isinstance(value := dataset.attrs[name], h5py.Empty):
+                found[name] = value
+    return found
 
 
 def dtype_of(dataset: Any) -> DType:

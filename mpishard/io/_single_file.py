@@ -69,7 +69,8 @@ def write_file(
         access.agreed(finish)
 
     def read_back() -> None:
-        check_not_overtaken(path)
+        if not path.exists():
+            check_not_overtaken(path)
         with FileIO(path) as written:
             if has_several_caches:
                 forget_pages(written)
