@@ -1,13 +1,17 @@
 """Time saving and loading one .npy file, against serial NumPy in the same run.
 
-    mpiexec -n 2 python scripts/benchmarks/files.py [--mib 1024] [--columns 8192] [--folder DIR] [--cold]
+    mpiexec -n 2 python scripts/benchmarks/files.py [--mib 1024] [--columns 8192] [--folder DIR] [--cold] [--formats]
 
 Both sides write a new file and fsync it. The contenders take turns, and the best of the repeats counts: the first touch
 of fresh memory can cost many times the reading, in a virtual machine above all.
+
+--formats times saves in every format instead. To compare with another version, set PYTHONPATH to its checkout.
 """
 
 import argparse
+import itertools
 import os
+import shutil
 import statistics
 import tempfile
 import time
@@ -20,6 +24,7 @@ import mpishard as ms
 from mpishard import io
 
 SPLITS = {"axis 0": 0, "last axis": 1}
+ENDINGS = ("npy", "safetensors", "h5", "zarr", "checkpoint")
 
 
 def numpy_save(path, whole):
@@ -59,9 +64,35 @@ def save_and_load(mesh, path, save, load, expected, cold):
     return saving, loading
 
 
+def sample(mesh, args):
+    rows = max(1, int(args.mib * 2**20) // (8 * args.columns))
+    return np.arange(rows * args.columns, dtype=np.float64).reshape(rows, args.columns) if mesh.rank == 0 else None
+
+
+def measure_formats(mesh, folder, args):
+    """The seconds of each save, to a new path and over the old."""
+    whole, times = sample(mesh, args), {}
+    arrays = {label: ms.distribute(whole, mesh, ms.Shard(axis)) for label, axis in SPLITS.items()}
+    for _ in range(args.repeats):
+        for ending, label in itertools.product(ENDINGS, arrays):
+            path, x = folder / f"array.{ending}", arrays[label]
+            save = partial(io.save_checkpoint, path, {"x": x}) if ending == "checkpoint" else partial(io.save, path, x)
+            times.setdefault(f"{ending}, {label}", []).append([timed(mesh, save)[0] for _ in ("new", "again")])
+            if mesh.rank == 0:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                os.sync()
+    return times
+
+
+def report_formats(times):
+    print(f"{'':24}{'new: best ms':>14}{'median':>10}{'again: best ms':>16}{'median':>10}")
+    for label, pairs in times.items():
+        best, median = 1000 * np.min(pairs, axis=0), 1000 * np.median(pairs, axis=0)
+        print(f"{label:24}{best[0]:14.2f}{median[0]:10.2f}{best[1]:16.2f}{median[1]:10.2f}")
+
+
 def measure(mesh, path, args):
-    rows = max(1, (args.mib << 20) // (8 * args.columns))
-    whole = np.arange(rows * args.columns, dtype=np.float64).reshape(rows, args.columns) if mesh.rank == 0 else None
+    whole = sample(mesh, args)
     serial = (partial(numpy_save, path, whole), partial(np.load, path)) if mesh.rank == 0 else (lambda: None,) * 2
     contenders = {"NumPy": (*serial, whole)}
     for label, axis in SPLITS.items():
@@ -86,19 +117,21 @@ def report(times):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--mib", type=int, default=1024, help="the array's size")
+    parser.add_argument("--mib", type=float, default=1024, help="the array's size")
     parser.add_argument("--columns", type=int, default=8192, help="the last axis; few make a shard's runs short")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--folder", type=Path, default=Path(), help="where to write; every rank must see it")
     parser.add_argument("--cold", action="store_true", help="drop the file from the page cache before loading it")
+    parser.add_argument("--formats", action="store_true", help="time saves in every format, without NumPy")
     args = parser.parse_args()
     mesh = ms.DeviceMesh(device="cpu")
     scratch = tempfile.TemporaryDirectory(dir=args.folder.resolve()) if mesh.rank == 0 else None
-    times = measure(mesh, Path(mesh.comm.bcast(scratch and scratch.name)) / "array.npy", args)
+    folder = Path(mesh.comm.bcast(scratch and scratch.name))
+    times = measure_formats(mesh, folder, args) if args.formats else measure(mesh, folder / "array.npy", args)
     if mesh.rank == 0:
         scratch.cleanup()
-        print(f"{args.mib} MiB, {args.columns} float64 a row, {mesh.size} ranks, {'cold' if args.cold else 'warm'}")
-        report(times)
+        print(f"{args.mib:g} MiB, {args.columns} float64 a row, {mesh.size} ranks, {'cold' if args.cold else 'warm'}")
+        report_formats(times) if args.formats else report(times)
 
 
 if __name__ == "__main__":
