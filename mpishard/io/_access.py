@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from mpishard._comm.mesh import DeviceMesh
-from mpishard.io._caches import refresh
+from mpishard.io._caches import reopen_along
 
 T = TypeVar("T")
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -59,7 +59,7 @@ class Access:
         """Like `agreed`, for finding on every rank what root has just found or made at `path`."""
 
         def found() -> T:
-            refresh(path)
+            reopen_along(path)
             try:
                 return find()
             except (FileNotFoundError, NotADirectoryError, ValueError) as error:

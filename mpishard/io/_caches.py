@@ -10,25 +10,30 @@ from io import FileIO
 from pathlib import Path
 
 
-def reopen(folder: Path) -> None:
+def reopen(folder: str | Path) -> None:
     """Have the next look at the names in `folder` ask the server, if any of them has changed."""
     with suppress(OSError, ValueError):  # whoever looks next reports it
         os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
 
 
+def reopen_along(path: str | Path) -> None:
+    """Reopen every folder on the way to `path`, and `path` itself if it is one."""
+    parts = os.fspath(path).split(os.sep)
+    reopen(os.curdir if parts[0] else os.sep)
+    for count in range(1, len(parts) + 1):
+        if parts[count - 1]:
+            reopen(os.sep.join(parts[:count]))
+
+
 def refresh(path: Path) -> None:
-    """Reopen every folder on the way to `path`, and to where its links lead, and `path` itself if it is one."""
-    named = [*reversed(path.parents), path]
-    for folder in named:
-        reopen(folder)
+    """Have the next look at `path` find what another node has put there, also through symbolic links."""
+    reopen_along(path)
     with suppress(OSError, ValueError):
-        real = Path(os.path.realpath(path))
-        if real != path.absolute():
-            for folder in [*reversed(real.parents), real]:
-                reopen(folder)
+        if (real := os.path.realpath(path)) != os.path.abspath(path):
+            reopen_along(real)
         # A client that was promised word of changes to a file (a delegation) gets none about those made through
         # another mount on the same node. The start of a listing corrects the names in it, at a bounded cost.
-        with os.scandir(real.parent) as entries:
+        with os.scandir(os.path.dirname(real)) as entries:
             next(entries, None)
 
 

@@ -21,7 +21,7 @@ from mpishard._layout.layout import Layout, on_one_rank, replicated
 from mpishard._layout.requests import layout_for
 from mpishard.io import _npy
 from mpishard.io._access import Access, PathLike, as_path
-from mpishard.io._caches import refresh
+from mpishard.io._caches import reopen_along
 from mpishard.io._crc import RunningCrc, combined
 from mpishard.io._flat import FlatArray, read_at, size_of
 from mpishard.io._manifest import (
@@ -97,7 +97,7 @@ def save_checkpoint(dir: PathLike, state: Mapping[Any, Any], *, progress: bool =
 
 
 def _make_folder(folder: Path) -> None:
-    refresh(folder)
+    reopen_along(folder)
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(exist_ok=True)

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from mpishard.io._access import Access
-from mpishard.io._caches import refresh, reopen
+from mpishard.io._caches import refresh, reopen, reopen_along
 from mpishard.io._flat import check_regular, write_at
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ def _scratch_entries(folder: Path, prefix: str = "") -> list[Path]:
 
 def real_path(path: Path) -> Path:
     """Saving through a symbolic link replaces what it points to, and keeps the link."""
-    refresh(path)
+    reopen_along(path)
     return Path(os.path.realpath(path))
 
 
@@ -78,7 +78,6 @@ def _claimed(
     scratch = _scratch(target, token)
 
     def claim() -> None:
-        refresh(target)
         if not target.parent.is_dir():
             raise OSError(errno.ENOENT, "its folder does not exist; make it first", target.parent)
         if target.exists() and not os.access(target, os.W_OK):
@@ -118,7 +117,7 @@ def _copy_permissions(target: Path, fresh: Path) -> None:
 
 
 def check_not_overtaken(scratch: Path) -> None:
-    refresh(scratch)
+    reopen(scratch.parent)
     if not scratch.exists():
         raise OSError(errno.EBUSY, "a later save to the same place has taken over; make one save at a time")
 

@@ -23,6 +23,7 @@ from mpishard._layout.boxes import Box, Shape, box_shape, intersect, slices_with
 from mpishard._layout.layout import Layout, box_of, coords_of, copying_axes, make_layout, overlaps, with_splits
 from mpishard._layout.plans import piece_between
 from mpishard.io._access import Access
+from mpishard.io._caches import refresh
 from mpishard.io._progress import Bar
 from mpishard.io._stored import HostArray, Sink, Source
 from mpishard.io._tiles import own_tiles, suits_file, tiling
@@ -46,6 +47,7 @@ def open_everywhere(
     name, expected = access.from_root(partial(described, name))
 
     def compare() -> None:
+        refresh(access.path)
         if described(name)[1] != expected:
             raise ValueError("it is another file")
 
