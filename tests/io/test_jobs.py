@@ -94,12 +94,14 @@ def test_a_rank_killed_while_it_writes_loses_nothing(tmp_path):
     for path in paths:
         formats.write(path, a=WHOLE, b=np.ones(3))
     saving = """
-from mpishard.io import _zarr
+from mpishard.io import _hdf5_chunks, _zarr
 io.save_checkpoint("run", {"x": old, "step": 1})
+io.save("contiguous.h5", old)
 die_in([
     (_flat.FlatArray, "write", 1, io.save, "x.npy", x),
     (_flat.FlatArray, "write", 1, io.save, "x.safetensors", x, "a"),
-    (_flat.FlatArray, "write", 1, io.save, "x.h5", x, "a"),
+    (_flat.FlatArray, "write", 1, io.save, "contiguous.h5", x),
+    (_hdf5_chunks.Model, "compressed", 1, io.save, "x.h5", x, "a"),
     (_zarr._Writer, "write", 1, io.save, "x.zarr", x, "a"),
     (_flat.FlatArray, "write", 1, io.save_checkpoint, "run", {"x": x, "step": 2}),
 ])
@@ -108,7 +110,8 @@ die_in([
     for path in paths:
         assert_same(formats.read(path, "a"), WHOLE)
         assert path.suffix == ".npy" or formats.read(path, "b").tolist() == [1, 1, 1]
-    assert len(scratch_in(tmp_path)) == len(paths) + 1
+    assert_same(formats.read(tmp_path / "contiguous.h5", "data"), WHOLE)
+    assert len(scratch_in(tmp_path)) == len(paths) + 2
     assert len(list(tmp_path.glob("run/arrays-*"))) == 2
     again = """
 for extension in extensions:
@@ -118,6 +121,7 @@ for extension in extensions:
 state = io.load_checkpoint("run")
 assert state["step"] == 1 and np.array_equal(state["x"].unshard(), whole)
 io.save_checkpoint("run", state)
+io.save("contiguous.h5", state["x"])
 """
     succeed(tmp_path, again, 0)
     assert scratch_in(tmp_path) == []
@@ -166,15 +170,16 @@ io.save("saved.zarr", ms.distribute(2 * whole), "g/a")
 
 def test_one_job_loads_while_another_saves(tmp_path):
     body = """
+import zarr
 from mpi4py import MPI
 is_saver = mesh.rank == 0
 own = ms.DeviceMesh(comm=MPI.COMM_WORLD.Split(is_saver))
 filled = lambda number: ms.distribute(np.full((6, 10), number), own)
+if is_saver:
+    zarr.create_array("x.zarr", name="a", shape=(6, 10), chunks=(2, 10), dtype=int)
 for path in ("x.zarr", "run"):
     save = lambda x: io.save(path, x, "a") if path == "x.zarr" else io.save_checkpoint(path, {"a": x, "b": x})
     if is_saver:
-        import zarr
-        zarr.create_array(path, name="a", shape=(6, 10), chunks=(2, 10), dtype=int) if path == "x.zarr" else None
         save(filled(1))
     mesh.comm.barrier()
     if is_saver:

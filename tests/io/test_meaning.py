@@ -39,7 +39,7 @@ def path(request, folder):
 
 
 @pytest.fixture
-def written(path, on_root):
+def written(path, on_root, on_host):
     """Has xarray write a dataset, and gives what it then reads."""
 
     def write(dataset, encoding):
