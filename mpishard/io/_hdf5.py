@@ -19,7 +19,7 @@ from mpishard._device.interface import DType
 from mpishard._layout.boxes import Box, Shape
 from mpishard.io._access import Access
 from mpishard.io._flat import check_holds, copy_bytes, fingerprint, open_regular, size_of
-from mpishard.io._hdf5_chunks import Index, Model, store, uncompressed
+from mpishard.io._hdf5_chunks import Index, Model, make_room, store, uncompressed
 from mpishard.io._hdf5_files import check_not_being_written, editing, opened
 from mpishard.io._hdf5_legacy import LOSSLESS_FILTERS, can_stay, dtype_of, filters_of, make_dataset, packing_attributes
 from mpishard.io._packing import Packing, reusable_packing
@@ -171,28 +171,32 @@ def _copy_old(path: Path, scratch: Path, x: DistArray, name: str | None) -> tupl
 def _prepare(scratch: Path, name: str, x: DistArray, may_stay: bool) -> _Storage:
     with editing(scratch) as (container, _file):
         if may_stay and can_stay(container, name, x.shape, x.dtype):
-            if (dataset := container[name]).shape != x.shape:
-                dataset.resize(x.shape)
+            dataset = container[name]
         else:
             dataset = make_dataset(container, name, x.shape, x.dtype)
         if not x.nbytes:
+            make_room(dataset, x.shape)
             return _Storage(x.dtype, 0, None, None, may_round=False)
         if dataset.id.get_create_plist().get_layout() == h5py.h5d.CONTIGUOUS:
             if not dataset.id.get_storage_size():  # the first write sets the bytes aside
                 dataset[(0,) * x.ndim] = np.zeros((), dataset.dtype)
             return _Storage(dataset.dtype, int(dataset.id.get_offset()), None, None, may_round=False)
         may_round = not {code for code, *_ in filters_of(dataset)} <= {*LOSSLESS_FILTERS, _BITSHUFFLE}
-        return _Storage(dataset.dtype, None, dataset.chunks, Model.of(dataset), may_round)
+        return _Storage(dataset.dtype, None, dataset.chunks, Model.of(dataset, x.shape), may_round)
 
 
 def _write_chunks(access: Access, scratch: Path, name: str, x: DistArray, storage: _Storage, bar: Bar) -> None:
     with ExitStack() as stack:
         edited: list[Any] = []  # on root
-        access.from_root(lambda: edited.extend(stack.enter_context(editing(scratch))))
+
+        def start() -> None:
+            container, file = stack.enter_context(editing(scratch))
+            edited.extend([container[name], file])
+            make_room(container[name], x.shape)
 
         def store_tile(box: Box, index: Index, data: HostArray) -> None:
-            container, file = edited
-            store(container[name], box, index, data)
+            dataset, file = edited
+            store(dataset, box, index, data)
             file.check()
 
         def finish() -> None:
@@ -201,5 +205,6 @@ def _write_chunks(access: Access, scratch: Path, name: str, x: DistArray, storag
                 os.fsync(written.fileno())
 
         encode = storage.model.compressed if storage.model else uncompressed
+        access.from_root(start)
         write_through_root(access, x, storage.dtype, storage.chunks, encode, store_tile, bar)
         access.from_root(finish)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import h5py  # type: ignore[import-untyped]
 import numpy as np
 
-from mpishard._layout.boxes import Box, box_shape
+from mpishard._layout.boxes import Box, Shape, box_shape
 from mpishard.io._hdf5_legacy import filters_of
 from mpishard.io._stored import HostArray
 from mpishard.io._tiles import Tiling
@@ -23,7 +23,7 @@ class Model(NamedTuple):
     image: bytes
 
     @staticmethod
-    def of(dataset: Any) -> "Model | None":
+    def of(dataset: Any, shape: Shape) -> "Model | None":
         """None without filters, and for those that rewrite their parameters whenever a dataset is made."""
         if not filters_of(dataset):
             return None
@@ -31,6 +31,7 @@ class Model(NamedTuple):
         creation.set_alloc_time(h5py.h5d.ALLOC_TIME_INCR)
         with h5py.File(image := BytesIO(), "w") as file:
             h5py.h5d.create(file.id, b"model", dataset.id.get_type().copy(), dataset.id.get_space(), creation)
+            file["model"].resize(shape)
             is_alike = filters_of(file["model"]) == filters_of(dataset)
         return Model(image.getvalue()) if is_alike else None
 
@@ -56,6 +57,15 @@ class Model(NamedTuple):
 
 def uncompressed(box: Box, values: HostArray) -> tuple[Index, HostArray]:
     return None, values.reshape(-1).view(np.uint8)
+
+
+def make_room(dataset: Any, shape: Shape) -> None:
+    """Call it just before storing: HDF5 reuses freed space only until the file is closed."""
+    if filters_of(dataset):
+        # New chunks would not fit the old ones' places one by one, and the file would grow with every save.
+        dataset.resize(0, axis=0)
+    if dataset.shape != shape:
+        dataset.resize(shape)
 
 
 def store(dataset: Any, box: Box, index: Index, data: HostArray) -> None:

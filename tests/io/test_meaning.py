@@ -213,6 +213,22 @@ def test_hdf5_chunks_from_every_layout(options, folder, on_root, meshes, rng, sm
         assert storage == [options.get("compression"), (2, 3)]
 
 
+@pytest.mark.parametrize(("libver", "chunks"), [("earliest", (20, 20)), ("latest", (20, 20)), ("latest", (60, 60))])
+def test_saving_again_does_not_grow_a_compressed_hdf5_file(libver, chunks, folder, on_root, rng):
+    path, sizes = folder / "x.h5", []
+
+    def write():
+        with h5py.File(path, "w", libver=libver) as file:
+            file.create_dataset("a", (60, 60), "f8", chunks=chunks, compression="gzip")
+
+    on_root(write)
+    for digits in (1, 3, 6) * 3:
+        io.save(path, ms.distribute(whole := rng.random((60, 60)).round(digits)))
+        sizes.append(on_root(path.stat).st_size)
+        assert_same(on_root(formats.read, path, "a"), whole)
+    assert sizes[-1] < 1.1 * sizes[2]
+
+
 def test_hdf5_references_links_and_odd_storage(folder, on_root, on_host):
     path, outside = folder / "x.h5", folder / "raw.bin"
 
