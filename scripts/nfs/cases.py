@@ -1,4 +1,4 @@
-"""What scripts/nfs-check runs in its guest, on two ranks: cases.py SAVES
+"""What scripts/nfs-check runs in its guest, on two ranks: cases.py SAVES MOUNT...
 
 Each rank works in its own mount. Each format's own library judges the files, in the server's folder.
 """
@@ -152,7 +152,7 @@ CASES = {
     chunks_that_appear: [".zarr"],
     with_readable_descriptors: SHARED_FILES,
 }
-for second_mount in ("other-node", "same-node"):
+for second_mount in sys.argv[2:]:
     if mesh.rank == 0:
         (SERVER / second_mount).mkdir()
         print(f"with the second rank on the mount {second_mount}", flush=True)
