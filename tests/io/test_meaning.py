@@ -8,7 +8,6 @@ import h5py
 import numcodecs
 import numpy as np
 import pytest
-import xarray
 import zarr
 
 import mpishard as ms
@@ -31,6 +30,15 @@ PACKINGS = {
     "filled ints": (np.int32([5, -1, 0]), {"_FillValue": np.int32(-1)}),
     "filled floats": (np.float32([1e20, 0, 2]), {"_FillValue": np.float32(1e20)}),
 }
+RARE = ("int32", "offset", "filled floats")
+
+
+@pytest.fixture
+def xarray():
+    """Imported late, as it is slow and most launches select none of these tests."""
+    import xarray
+
+    return xarray
 
 
 @pytest.fixture(params=["v2.zarr", "v3.zarr", "x.h5"])
@@ -53,12 +61,12 @@ def written(path, on_root, on_host):
     return lambda dataset, **encoding: on_root(write, dataset, encoding)
 
 
-def packed_dataset(kind):
+def packed_dataset(xarray, kind):
     numbers, attributes = PACKINGS[kind]
     return xarray.Dataset({"t": ("x", numbers, attributes | {"units": "K"})}, {"x": [10, 20, 30]})
 
 
-def test_zeros_stay_zeros(path, written, on_root):
+def test_zeros_stay_zeros(path, written, on_root, xarray):
     before = written(xarray.Dataset({"t": ("x", [0.0, 1, 0, 2])}))
     io.save(path, x := io.load(path, "t"), "t")
     xarray.testing.assert_identical(on_root(dataset_in, path), before)
@@ -67,8 +75,8 @@ def test_zeros_stay_zeros(path, written, on_root):
         assert on_root(dataset_in, path)["new"].values.tolist() == [0, 1, 0]
 
 
-def test_a_packed_array_warns_and_survives_as_it_is_stored(path, written, on_root):
-    before = written(packed_dataset("int16"))
+def test_a_packed_array_warns_and_survives_as_it_is_stored(path, written, on_root, xarray):
+    before = written(packed_dataset(xarray, "int16"))
     assert_same(before["t"].values, np.array([250, NAN, 325]))
     with pytest.warns(UserWarning, match="is packed.*decode=True") as caught:
         x = io.load(path, "t")
@@ -79,9 +87,11 @@ def test_a_packed_array_warns_and_survives_as_it_is_stored(path, written, on_roo
     xarray.testing.assert_identical(on_root(dataset_in, path), before)
 
 
-@pytest.mark.parametrize("kind", PACKINGS)
-def test_decoded_values_are_xarrays_and_survive_a_save(kind, path, written, on_root):
-    before = written(packed_dataset(kind))
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=[pytest.mark.slow] if kind in RARE else []) for kind in PACKINGS]
+)
+def test_decoded_values_are_xarrays_and_survive_a_save(kind, path, written, on_root, xarray):
+    before = written(packed_dataset(xarray, kind))
     assert_loaded(x := io.load(path, "t", decode=True), before["t"].values)
     io.save(path, x, "t")
     xarray.testing.assert_identical(on_root(dataset_in, path), before)
@@ -90,8 +100,8 @@ def test_decoded_values_are_xarrays_and_survive_a_save(kind, path, written, on_r
 
 
 @pytest.mark.parametrize("values", [[250.25, NAN, 1], [0, -299.5, 1], [1e6, 0, 0], np.int32([1, -999, 70000])], ids=str)
-def test_values_that_the_packing_would_change_are_stored_as_they_are(values, path, written, on_root):
-    written(packed_dataset("int16"))
+def test_values_that_the_packing_would_change_are_stored_as_they_are(values, path, written, on_root, xarray):
+    written(packed_dataset(xarray, "int16"))
     io.save(path, ms.distribute(values := np.array(values)), "t")
     after = on_root(dataset_in, path)["t"]
     assert_same(after.values, values)
@@ -125,7 +135,7 @@ def test_packing_that_cannot_be_applied_or_told_apart_is_reported(folder, on_roo
 
 
 @pytest.mark.parametrize(("rows", "dtype"), [(7, "f8"), (7, "f4"), (9, "f8")])
-def test_attributes_names_chunks_and_compression_stay(rows, dtype, path, written, on_root):
+def test_attributes_names_chunks_and_compression_stay(rows, dtype, path, written, on_root, xarray):
     attributes = {"units": "m/s", "long_name": 'é "quoted"\n', "levels": [1, 2], "tags": ["a", "bc"]}
     coordinates = {"y": ("y", np.arange(7.0), {"axis": "Y"}), "x": np.arange(5)}
     storage = {
@@ -145,7 +155,7 @@ def test_attributes_names_chunks_and_compression_stay(rows, dtype, path, written
     assert {key: after["u"].encoding[key] for key in storage} == {key: before["u"].encoding[key] for key in storage}
 
 
-def test_an_array_with_other_axes_gets_names_and_chunks_of_its_own(path, written, on_root):
+def test_an_array_with_other_axes_gets_names_and_chunks_of_its_own(path, written, on_root, xarray):
     storage = {"zlib": True} if path.suffix == ".h5" else {}
     written(xarray.Dataset({"u": ("x", np.ones(3), {"units": "K"})}), u=storage)
     for whole in (WHOLE, np.array(2.0), np.ones((0, 2))):
