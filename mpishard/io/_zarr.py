@@ -4,7 +4,7 @@ import errno
 import itertools
 import os
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -171,6 +171,7 @@ def _is_vacant(folder: Path) -> bool:
     return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
 
 
+@lru_cache(maxsize=64)
 def _can_hold(dtype: DType, version: Literal[2, 3]) -> bool:
     """Found by trying: Zarr accepts some dtypes that it then cannot write, or read back."""
     store = MemoryStore()
