@@ -12,7 +12,7 @@ from _environment import ROOT
 MPI = ["mpich", "mpi4py"]  # together, as another mpi4py may be built for another library
 # The small ones of what the tests import, with their own needs: a GPU machine's Python has the large ones.
 PACKAGES = [
-    *("pytest-mpi", "threadpoolctl", "tqdm", "safetensors", "ml_dtypes"),
+    *("pytest-mpi", "threadpoolctl", "tqdm", "safetensors", "ml_dtypes", "h5netcdf"),
     *("zarr", "numcodecs", "donfig", "google-crc32c", "msgspec", "PyYAML", "typing_extensions"),
 ]
 _PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
@@ -37,11 +37,11 @@ def _prepend(variable: str, *folders: Path) -> None:
     os.environ[variable] = os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(variable)]))
 
 
-def supply_missing(wheels: Path, folder: Path) -> None:
+def supply_missing(wheels: Path, folder: Path, brings_mpi: bool) -> None:
     """Make this checkout, and whatever this Python lacks, available to the processes started from now on."""
     has_launcher = shutil.which("mpiexec") or Path(sys.executable).with_name("mpiexec").exists()
     missing = [package for package in ["mpi4py", *PACKAGES] if not _is_installed(package)]
-    if missing := sorted({*missing, *([] if has_launcher else MPI)}):
+    if missing := sorted({*missing, *(MPI if brings_mpi or not has_launcher else [])}):
         print(f"taking {', '.join(missing)} from {wheels}", flush=True)
         # With --target, pip would drop MPICH's lib folder.
         options = ["--no-index", "--no-deps", "--ignore-installed", "--no-warn-script-location", "--no-compile"]
@@ -55,7 +55,9 @@ def supply_missing(wheels: Path, folder: Path) -> None:
         _prepend("PYTHONPATH", *folder.glob("**/python*/*-packages"))
         _prepend("PATH", *(path.parent for path in folder.glob("**/bin/mpiexec")))
         _prepend("LD_LIBRARY_PATH", *{path.parent for path in folder.glob("**/lib/libmpi.so*")})
-    if not metadata.entry_points(group="pytest11", name="mpishard"):
-        (folder / "_mpishard_pytest").symlink_to(ROOT / "mpishard/testing/_loader")
-        os.environ["PYTEST_PLUGINS"] = "_mpishard_pytest"
+    # What installing mpishard would do for pytest.
+    (folder / "_mpishard_pytest").symlink_to(ROOT / "mpishard/testing/_loader")
+    (record := folder / "mpishard-0.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: mpishard\nVersion: 0\n")
+    (record / "entry_points.txt").write_text("[pytest11]\nmpishard = _mpishard_pytest\n")
     _prepend("PYTHONPATH", ROOT, folder)

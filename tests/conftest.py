@@ -25,6 +25,8 @@ def pytest_configure(config):
     if kind == "emulated":
         sys.path.insert(0, str(EMULATOR))
         os.environ["MPISHARD_CUDA_AWARE"] = str(int(transport == "aware"))
+    if config.option.verbose > 0:
+        config.pluginmanager.register(_FailuresAtOnce(config))
     if kind != "auto":
         os.environ["MPISHARD_DEVICE"] = "cpu" if kind == "cpu" else "cuda"
 
@@ -38,6 +40,19 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("emulator") and not importlib.util.find_spec("cupy_backends"):
         pytest.skip("needs the CuPy that scripts/cupy-check installs")
+
+
+class _FailuresAtOnce:
+    """Under -v, so that a run that is cut short has shown them."""
+
+    def __init__(self, config):
+        self._config = config
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report):
+        if report.failed:
+            text = f"\nfailed: {report.nodeid}\n{report.longreprtext}"
+            self._config.pluginmanager.get_plugin("terminalreporter").write_line(text)
 
 
 def pytest_sessionfinish(session):
