@@ -173,14 +173,13 @@ def view_of(x: DistArray, layout: Layout, make: Callable[[Array], Array], dtype:
     mesh, block = x._mesh, x._local  # first, as reading the block can change the array's type
     view = object.__new__(type(x))
     view._layout, view._mesh = layout, mesh
-    if not layout._owned or holds(layout, mesh._rank):
-        view._local = make(block)
-    else:
-        # Of the same memory, so that this rank too knows when to warn.
+    made = make(block) if not layout._owned or holds(layout, mesh._rank) else None
+    if made is None or (made.base is None and not made.size):
+        # Even an empty view is of the same memory, so that this rank too knows when to warn.
         nothing = block[:0].reshape(0)
-        view._local = (nothing if dtype is None else nothing.view(np.uint8).view(dtype)).reshape(
-            (0,) * len(layout._shape)
-        )
+        nothing = nothing if dtype is None else nothing.view(np.uint8).view(dtype)
+        made = nothing.reshape(local_shape(layout, mesh._rank))
+    view._local = made
     if detached.WATCHED:
         detached.note_view(view)
     return view

@@ -13,7 +13,8 @@ from mpishard._array import detached
 from mpishard._array.distarray import DistArray, read_only
 from mpishard._array.registry import implements
 from mpishard._layout.broadcasting import narrowed, stretched
-from mpishard._layout.layout import Split, local_shape, make_layout, replicated
+from mpishard._layout.layout import Layout, Split, local_shape, make_layout, replicated
+from mpishard._layout.plans import is_local
 from mpishard._layout.views import BasicKey, indexed, permuted, with_whole_axes
 from mpishard._ops.operands import aligned, axes_of, everywhere, lift, lift_all, mesh_of, origin, summed, view_of
 
@@ -24,6 +25,11 @@ def basic_view(x: DistArray, key: BasicKey) -> DistArray:
     if layout._owned and not layout._shape:
         return read_only(everywhere(basic_view(x, (*key, None)).unshard().reshape(()), x._mesh))
     return view_of(x, layout, operator.itemgetter(local_key))
+
+
+def _stays(old: Layout, new: Layout) -> bool:
+    """Whether `aligned` gave a view, which a rank with an empty block cannot tell by itself."""
+    return old is new or is_local(old, new)
 
 
 def in_place_of_view(result: DistArray, x: DistArray, made_by: str) -> DistArray:
@@ -127,8 +133,8 @@ def broadcast_to(array: DistArray, shape: Any, subok: bool = False) -> DistArray
     source = array
     if needed._splits != array._layout._splits:
         source, layout = aligned(summed(array), needed), stretched(needed, shape)
-    view = view_of(source, layout, lambda block: np.broadcast_to(block, local_shape(layout, mesh._rank)))
-    return in_place_of_view(read_only(view), array, "broadcast_to")
+    view = read_only(view_of(source, layout, lambda block: np.broadcast_to(block, local_shape(layout, mesh._rank))))
+    return view if _stays(array._layout, source._layout) else in_place_of_view(view, array, "broadcast_to")
 
 
 @implements(np.broadcast_arrays)
@@ -149,7 +155,8 @@ def diagonal(a: DistArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> D
     top, left = max(-offset, 0), max(offset, 0)
     length = max(0, min(a.shape[first] - top, a.shape[second] - left))
     square = moveaxis(a, (first, second), (-2, -1))[..., top : top + length, left : left + length]
-    if all(split.mesh_axes for split in square._layout._splits[-2:]):
+    in_place = square._layout
+    if all(split.mesh_axes for split in in_place._splits[-2:]):
         square = summed(square)
         square = aligned(
             square, with_whole_axes(square._layout, (a.ndim - 1,)) or replicated(square.shape, a._mesh._shape)
@@ -160,8 +167,8 @@ def diagonal(a: DistArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> D
         layout._mesh_shape, (*others, rows if rows.mesh_axes else columns), layout._partial, layout._owned
     )
     row, column = origin(square)[-2:]
-    view = view_of(square, layout, lambda block: block.diagonal(row - column, -2, -1))
-    return in_place_of_view(read_only(view), a, "diagonal")
+    view = read_only(view_of(square, layout, lambda block: block.diagonal(row - column, -2, -1)))
+    return view if _stays(in_place, square._layout) else in_place_of_view(view, a, "diagonal")
 
 
 @implements(np.linalg.diagonal)

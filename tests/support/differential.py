@@ -198,7 +198,7 @@ def assert_c_ordered_as_in_numpy(found, expected, spread, serial, note):
     is_ordered = all(
         ours.local.flags.c_contiguous
         for ours, theirs in pairs
-        if isinstance(ours, ms.DistArray) and theirs.flags.c_contiguous and theirs.flags.writeable
+        if isinstance(ours, ms.DistArray) and theirs.flags.c_contiguous
         if not theirs.flags.f_contiguous and not any(np.may_share_memory(theirs, given) for given in serial.inputs)
     )
     were_ordered = all(x.local.flags.c_contiguous for x in spread.inputs)
