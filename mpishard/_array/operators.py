@@ -143,6 +143,8 @@ class Operators:
         # As in NumPy, the commonest power does not go through pow().
         if type(exponent) is int and exponent == 2 and self.dtype.kind in "fc":
             return self * self
+        if type(exponent) is int and exponent == 2 and self.dtype.kind == "b":
+            return np.square(self)
         return (_power if self.dtype.kind in "fc" else _checked_power)(self, exponent)
 
     def __matmul__(self: Any, other: Any) -> Any:

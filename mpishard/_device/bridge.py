@@ -81,7 +81,8 @@ def reduce(ufunc: np.ufunc, block: Array, axes: tuple[int, ...], dtype: Any = No
             even = len(block) // 2 * 2
             block = device.xp.concatenate([corrected(ufunc)(block[:even:2], block[1:even:2]), block[even:]])
         block = block.swapaxes(0, axis)
-    return block.copy()
+    # NumPy starts from the identity, which for these takes the sign off a lone element.
+    return abs(block) if ufunc in (np.gcd, np.hypot) else block.copy()
 
 
 def accumulate(ufunc: np.ufunc, block: Array, axis: int, dtype: Any = None) -> Array:
@@ -92,7 +93,9 @@ def accumulate(ufunc: np.ufunc, block: Array, axis: int, dtype: Any = None) -> A
     if not block.size:
         return block.astype(dtype)
     if ufunc in _SCANS:
-        return getattr(block, _SCANS[ufunc])(axis, dtype)
+        # CuPy's scan does not compile for bfloat16.
+        scanned = getattr(block, _SCANS[ufunc])(axis, np.float32 if dtype.name == "bfloat16" else dtype)
+        return scanned.astype(dtype, copy=False)
     if ufunc not in REORDERABLE:
         return via_host(ufunc.accumulate, block, axis, dtype)
     scanned = block.astype(dtype).swapaxes(0, axis)
@@ -118,8 +121,11 @@ def apply_at(ufunc: np.ufunc, target: Array, index: tuple[Array, ...], *rows: Ar
     if isinstance(target, np.ndarray):
         ufunc.at(target, index, *rows)
         return
-    if ufunc is np.add and target.dtype.char in "ilILfd" and rows[0].dtype == target.dtype:
-        device_of(target).xp.add.at(target, index, *rows)  # NumPy cannot hand over a tuple of indices
+    if ufunc is np.add and target.dtype.char in "ilILfdFD" and np.can_cast(rows[0].dtype, target.dtype, "same_kind"):
+        xp, values = device_of(target).xp, rows[0].astype(target.dtype, copy=False)
+        # Its atomic additions are of real numbers. NumPy cannot hand over a tuple of indices.
+        for part in (xp.real, xp.imag) if target.dtype.kind == "c" else (xp.real,):
+            xp.add.at(part(target), index, part(values))
         return
     on_host = target.get()
     ufunc.at(on_host, tuple(part.get() for part in index), *(part.get() for part in rows))

@@ -81,7 +81,7 @@ def _division(results: str) -> dict[str, str]:
     return {_FLOATS: _FLOAT_DIVISION + results, _SIGNED: _INTEGER_DIVISION + results}
 
 
-CORRECTIONS: dict[np.ufunc, dict[str, str]] = {
+KERNELS: dict[np.ufunc, dict[str, str]] = {
     np.floor_divide: _division("out = quotient"),
     np.remainder: _division("out = rest"),
     np.divmod: _division("out = quotient; out2 = rest"),

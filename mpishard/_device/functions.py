@@ -14,7 +14,7 @@ from mpishard._device.ufuncs import corrected, gpu_among, via_host
 
 def on_blocks(func: Callable[..., Any], *arguments: Any, **options: Any) -> Array:
     """NumPy's `func` of blocks on either device."""
-    form = func if gpu_among(arguments) is None else CORRECTIONS.get(func, func)
+    form = func if gpu_among(arguments) is None else GPU_FORMS.get(func, func)
     return form(*arguments, **options)
 
 
@@ -98,6 +98,8 @@ def _clip(block: Array, low: Any, high: Any) -> Array:
         high = None if type(high) is int and high >= np.iinfo(block.dtype).max else high
     bounds = [(ufunc, bound) for ufunc, bound in ((np.maximum, low), (np.minimum, high)) if bound is not None]
     block = block.astype(_promoted(block, *(bound for _, bound in bounds)), copy=not bounds)
+    if len(bounds) == 2 and block.dtype.kind in "iuf" and all(np.isscalar(b) and b == b for b in (low, high)):
+        return block.clip(block.dtype.type(low), block.dtype.type(high))  # one pass, which would miss a NaN bound
     for ufunc, bound in bounds:
         block = corrected(ufunc)(block, bound)
     return block
@@ -112,6 +114,19 @@ def _where(condition: Array, *choices: Any) -> Array:
     xp, dtype = device_of(condition).xp, _promoted(*choices)
     converted = (value if is_array(value) else np.where(True, value, np.zeros((), dtype))[()] for value in choices)
     return xp.where(condition, *converted).astype(dtype, copy=False)
+
+
+def _nan_to_num(block: Array, *values: Any) -> Array:
+    """NumPy leaves bfloat16 as it is."""
+    return np.nan_to_num(block, *values) if block.dtype.kind in "fc" else block.copy()
+
+
+def _interp(block: Array, points: Array, values: Array, left: Any, right: Any, period: Any) -> Array:
+    """CuPy's takes only C-ordered numbers, and wraps them by its inexact remainder."""
+    block = device_of(block).xp.ascontiguousarray(block, float).reshape(block.shape)
+    if period is not None:
+        block, points = (corrected(np.remainder)(array, abs(period)) for array in (block, points))
+    return np.interp(block, points, values, left, right, period)
 
 
 def _shares_memory(*arrays: Array) -> bool:
@@ -129,7 +144,7 @@ def _shares_memory(*arrays: Array) -> bool:
     return np.shares_memory(first, second)
 
 
-CORRECTIONS: dict[Callable[..., Any], Callable[..., Array]] = {
+GPU_FORMS: dict[Callable[..., Any], Callable[..., Array]] = {
     np.searchsorted: _searchsorted,
     np.digitize: _digitize,
     np.isin: _isin,
@@ -141,5 +156,7 @@ CORRECTIONS: dict[Callable[..., Any], Callable[..., Array]] = {
     np.round: _round,
     np.clip: _clip,
     np.where: _where,
+    np.nan_to_num: _nan_to_num,
+    np.interp: _interp,
     np.shares_memory: _shares_memory,
 }

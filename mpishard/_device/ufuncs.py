@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import lru_cache
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from mpishard._device.corrections import CORRECTIONS, ON_HOST, PREAMBLE
+from mpishard._device.corrections import KERNELS, ON_HOST, PREAMBLE
 from mpishard._device.interface import Array, Device, DType
 from mpishard._device.selection import device_of, is_array, may_overlap
 
 _Loop: TypeAlias = tuple[DType, ...]  # of the inputs, then of the outputs
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _NUMBERS = (bool, int, float, complex, np.generic)
+_C_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
+_C_OTHERS = {"?": "bool", **dict.fromkeys("eEf", "float"), "d": "double", "F": "complex<float>", "D": "complex<double>"}
 
 
 def via_host(func: Callable[..., Any], *values: Any, **options: Any) -> Any:
@@ -41,35 +42,47 @@ class _Corrected:
 
     def __init__(self, ufunc: np.ufunc) -> None:
         self._ufunc, self.nin, self.nout, self.resolve_dtypes = ufunc, ufunc.nin, ufunc.nout, ufunc.resolve_dtypes
-        self._is_numpys = getattr(np, ufunc.__name__, None) is ufunc
+        self._has_same_loops = getattr(np, ufunc.__name__, None) is ufunc and ufunc is not np.float_power
 
     def __call__(self, *inputs: Any, out: Any = (), **options: Any) -> Any:
         ufunc, outs = self._ufunc, out if isinstance(out, tuple) else (out,)
         device = gpu_among((*inputs, *outs))
         if device is None:
             return ufunc(*inputs, out=outs or (None,) * self.nout, **options)
-        if not all(isinstance(value, _NUMBERS) or is_array(value) for value in inputs):
-            return _delivered(via_host(ufunc, *inputs, **options), outs, device)
+        results = self._on_gpu(device, inputs, outs, options)
+        if results is None:
+            results = via_host(ufunc, *inputs, **options)
+        for target, result in zip(outs, results if self.nout > 1 else [results], strict=False):
+            if result is not target:
+                device.xp.copyto(target, result, "unsafe")
+        return results
+
+    def _on_gpu(self, device: Device, inputs: Sequence[Any], outs: Sequence[Array], options: dict[str, Any]) -> Any:
+        """The results, in `outs` where that is safe; None if only the host can compute them."""
+        ufunc = self._ufunc
+        if not all(isinstance(value, _NUMBERS) or is_array(value) for value in inputs) or not gpu_among(inputs):
+            return None
         loop = _loop_for(ufunc, tuple(map(_kind, inputs)), tuple(map(_kind, outs)), **options)
+        if loop[0].char in ON_HOST.get(ufunc, ""):
+            return None
         if ufunc is np.power and loop[0].kind == "f" and isinstance(inputs[1], _NUMBERS) and inputs[1] == 0.5:
             # As in NumPy, which makes the root of -inf NaN.
-            return corrected(np.sqrt)(inputs[0], out=outs, dtype=loop[0], casting=options.get("casting", "same_kind"))
-        kernel = _kernel(ufunc, loop, device)
-        # CuPy's kernels convert as they read, but it finds NumPy's loop only for NumPy's ufuncs, by safe casts.
-        converts = kernel is None and self._is_numpys and not (options and options.keys() - {"casting"})
+            return corrected(np.sqrt)(inputs[0], out=tuple(outs), dtype=loop[0], casting="unsafe")
+        code = next((code for letters, code in KERNELS.get(ufunc, {}).items() if loop[0].char in letters), None)
+        # Kernels convert as they read. But left to itself, CuPy may choose another loop than NumPy.
+        converts = code is not None or (self._has_same_loops and options.keys() <= {"casting"})
         operands = [_operand(ufunc, value, dtype, converts) for value, dtype in zip(inputs, loop, strict=False)]
         # CuPy sees an overlap only within one of its own allocations, and only in its own kernels.
         is_direct = self.nout == len(outs) == 1 and not any(_reads_what_it_writes(value, *outs) for value in operands)
-        if kernel is not None:
-            if is_direct and outs[0].dtype == loop[-1]:
-                return kernel(*operands, *outs)
-            return _delivered(kernel(*operands), outs, device)
-        if loop[0].char not in ON_HOST.get(ufunc, "") and gpu_among(operands):
-            with suppress(TypeError):  # CuPy lacks the ufunc, or the loop
-                if is_direct:
-                    return ufunc(*operands, out=outs, casting="unsafe")
-                return _delivered(ufunc(*operands), outs, device)
-        return _delivered(via_host(ufunc, *inputs, **options), outs, device)
+        if code is not None:
+            kernel = _kernel(ufunc, code, tuple(value.dtype for value in operands), loop, device)
+            return kernel(*operands, *(outs if is_direct and outs[0].dtype == loop[-1] else ()))
+        try:
+            return ufunc(*operands, out=tuple(outs), casting="unsafe") if is_direct else ufunc(*operands)
+        except TypeError as error:
+            if "NotImplemented" not in str(error) and "Wrong type" not in str(error):
+                raise
+            return None  # CuPy lacks the ufunc, or the loop
 
 
 @lru_cache(maxsize=256)
@@ -107,24 +120,20 @@ def _reads_what_it_writes(operand: Any, out: Array) -> bool:
     return bool((operand.data.ptr, operand.shape, operand.strides) != (out.data.ptr, out.shape, out.strides))
 
 
-def _delivered(results: Any, outs: Sequence[Array], device: Device) -> Any:
-    for out, result in zip(outs, results if isinstance(results, tuple) else [results], strict=False):
-        device.xp.copyto(out, result, "unsafe")
-    return results
+def _c_type(dtype: DType) -> str:
+    """In which a loop computes."""
+    if dtype.kind in "iu":
+        return f"{'unsigned' if dtype.kind == 'u' else 'signed'} {_C_INTEGERS[dtype.itemsize]}"
+    return _C_OTHERS[dtype.char]
 
 
 @lru_cache(maxsize=1024)
-def _kernel(ufunc: np.ufunc, loop: _Loop, device: Device) -> Callable[..., Any] | None:
-    code = next((code for letters, code in CORRECTIONS.get(ufunc, {}).items() if loop[0].char in letters), None)
-    if code is None:
-        return None
+def _kernel(ufunc: np.ufunc, code: str, given: _Loop, loop: _Loop, device: Device) -> Any:
     # The types are spelled out, as CuPy infers none from a scalar.
-    inputs = ", ".join(f"{dtype} in{place}" for place, dtype in enumerate(loop[: ufunc.nin]))
+    inputs = ", ".join(f"{dtype} in{place}" for place, dtype in enumerate(given))
     outputs = ", ".join(f"{dtype} {name}" for name, dtype in zip(("out", "out2"), loop[ufunc.nin :], strict=False))
     opening = "".join(
-        f"{'float' if loop[place].char in 'eE' else 'auto'} {name} = in{place}; "
-        for place, name in enumerate("ab"[: ufunc.nin])
+        f"{_c_type(loop[place])} {'ab'[place]}(({_c_type(dtype)})in{place}); " for place, dtype in enumerate(given)
     )
     body = f"{opening}typedef decltype(a) W; {code}"
-    kernel = device.xp.ElementwiseKernel(inputs, outputs, body, f"mpishard_{ufunc.__name__}", preamble=PREAMBLE)
-    return cast(Callable[..., Any], kernel)
+    return device.xp.ElementwiseKernel(inputs, outputs, body, f"mpishard_{ufunc.__name__}", preamble=PREAMBLE)

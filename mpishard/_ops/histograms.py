@@ -10,7 +10,6 @@ from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
 from mpishard._device.functions import on_blocks
 from mpishard._device.interface import Array
-from mpishard._engine.messages import packed
 from mpishard._engine.reduce import all_reduce
 from mpishard._layout.broadcasting import best_layout
 from mpishard._layout.layout import splitting_axes
@@ -41,7 +40,9 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> DistArray:
     labels, block_weights = _samples(x, weights)
     if labels.ndim != 1:
         raise ValueError(f"bincount takes a 1-D array, not one of shape {labels.shape}; ravel it")
-    np.bincount(np.zeros(1, labels.dtype), minlength=min(operator.index(minlength), 0))  # for NumPy's own checks
+    # For NumPy's own checks, which an empty shard would pass.
+    one_weight = None if block_weights is None else np.zeros(1, block_weights.dtype)
+    np.bincount(np.zeros(1, labels.dtype), one_weight, min(operator.index(minlength), 0))
     if labels.size and labels.min() < 0:
         raise ValueError("'list' argument must have no negative elements")
     length = max(minlength, int(labels.max()) + 1 if labels.size else 0)
@@ -103,5 +104,5 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     points, values = (np.asarray(on_host(column)) for column in (xp, fp))
     dtype = np.interp([0.0], points, values, period=period).dtype  # CuPy would cast `left` to the table's
     points, values = x._mesh._device.adopt(points.astype(float)), x._mesh._device.adopt(values.astype(dtype))
-    # CuPy takes only C-ordered points.
-    return finished(elementwise(lambda block: np.interp(packed(block), points, values, left, right, period), x))
+    np.interp(np.empty(0, x.dtype), [0], [0])  # for NumPy's own checks
+    return finished(elementwise(lambda block: on_blocks(np.interp, block, points, values, left, right, period), x))

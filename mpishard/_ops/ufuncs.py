@@ -103,6 +103,7 @@ implements(np.i0)(partial(_special, np.i0))
 @implements(np.round, np.around)
 def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     a = lift(a, mesh_of(a, out))
+    np.empty(0, a.dtype).round(decimals)  # for NumPy's own checks
 
     def rounded(block: Array) -> Array:
         # Some NumPy versions return an integer array itself.
@@ -162,7 +163,7 @@ def clip(
 
 @implements(np.nan_to_num)
 def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    result = elementwise(lambda block, *values: np.nan_to_num(block, True, *values), x, nan, posinf, neginf)
+    result = elementwise(lambda block, *values: on_blocks(np.nan_to_num, block, True, *values), x, nan, posinf, neginf)
     return finished(result, None if copy else x)
 
 

@@ -11,11 +11,11 @@ from tests.support.differential import assert_same
 
 pytestmark = [pytest.mark.mpi, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 ONE_INPUT = "? b L l e f d F D"
-TWO_INPUTS = "?? bb BB ll LL ee ff dd DD lL iI dl"
+TWO_INPUTS = "?? bb BB ll LL ee ff dd DD lL iI dl FD eF D? be"
 EITHER_ZERO = (np.maximum, np.minimum, np.fmax, np.fmin)
 # With an infinite or NaN part, C leaves the others' results open, or they depend on fused multiply-adds.
 COMPLEX_IS_FIXED = {
-    *corrections.CORRECTIONS.keys() - {np.expm1, np.log1p, np.log2},
+    *corrections.KERNELS.keys() - {np.expm1, np.log1p, np.log2},
     *(np.add, np.subtract, np.negative, np.positive, np.conjugate, np.absolute, np.rint, *EITHER_ZERO),
     *(np.equal, np.not_equal, np.isnan, np.isinf, np.isfinite),
 }
@@ -26,7 +26,7 @@ def inputs_for(ufunc, letters, rule):
     if ufunc in (np.power, np.float_power):
         # Other ranks would not hear of a negative integer exponent, and a complex power of zero has no one value.
         bases, exponents = columns
-        columns[0] = bases[bases != 0] if bases.dtype.kind == "c" else bases
+        columns[0] = bases[bases != 0] if "c" in (bases.dtype.kind, exponents.dtype.kind) else bases
         columns[1] = exponents[exponents >= 0] if exponents.dtype.kind == "i" else exponents
     if ufunc is np.reciprocal and letters in "?blL":
         columns = [columns[0][columns[0] != 0]]  # the processor decides which integer an infinity becomes
@@ -36,8 +36,8 @@ def inputs_for(ufunc, letters, rule):
 
 
 def check_loop(ufunc, letters, mesh):
-    is_open = letters[0] in "FD" and ufunc not in COMPLEX_IS_FIXED
-    rule = awkward.Rule(ufunc not in EITHER_ZERO and not is_open, takes_special="f" if is_open else "fc")
+    is_open = bool({*letters} & {*"FD"}) and ufunc not in COMPLEX_IS_FIXED
+    rule = awkward.Rule(ufunc not in EITHER_ZERO and not is_open, takes_special="" if is_open else "fc")
     inputs = inputs_for(ufunc, letters, rule)
     spread = [ms.distribute(values, mesh, root=None) for values in inputs]
     try:
@@ -56,7 +56,7 @@ def test_against_numpy(mesh, ufunc):
 
 
 def corrected_loops():
-    for ufunc, rows in corrections.CORRECTIONS.items():
+    for ufunc, rows in corrections.KERNELS.items():
         for letters in rows:
             # These rows are for the lowest integer over -1, which without them stops a CPU.
             if not (ufunc in (np.floor_divide, np.remainder, np.divmod, np.gcd) and "l" in letters):
@@ -67,8 +67,7 @@ def corrected_loops():
 
 @pytest.mark.parametrize(("ufunc", "row", "letters"), list(corrected_loops()))
 def test_without_its_correction_a_loop_is_wrong_or_visits_the_host(mesh, emulated, monkeypatch, ufunc, row, letters):
-    monkeypatch.delitem(corrections.CORRECTIONS[ufunc], row)
-    monkeypatch.setattr(ufuncs, "_kernel", ufuncs._kernel.__wrapped__)
+    monkeypatch.delitem(corrections.KERNELS[ufunc], row)
     monkeypatch.setattr(ufuncs, "via_host", lambda *_, **__: pytest.fail("visits the host"))
     with pytest.raises((AssertionError, pytest.fail.Exception)):
         check_loop(ufunc, letters, mesh)

@@ -41,6 +41,7 @@ VALUE_DEPENDENT = {
     "masks": lambda x, y: (x[x > 50], np.nonzero(x)),
     "index arrays": lambda x, y: x[(y[:, 0] % 240).astype(int)],
     "sort": lambda x, y: (np.sort(x, None), np.argsort(x, None), np.median(x)),
+    "add.at": lambda x, y: np.add.at(x.astype("c8"), (y[:, 0] % 240).astype(int), 1.0),
     "histogram": lambda x, y: np.histogram(x, 4),
 }
 
@@ -91,6 +92,7 @@ def test_only_scalars_and_counts_cross_to_the_host(counted, emulated, mesh, name
 ON_ONE_RANK = {
     "operators": lambda x: 2.0 * x + x * x - 1.0,
     "shifted slices": lambda x: x[2:] + x[:-2],
+    "mixed dtypes": lambda x: (x * 1j / x, x.astype(int) % x, x.clip(0, 9)),
     "sum": lambda x: float(x.sum()),
     "product": lambda x: x[0] @ x[1],
     "transform": lambda x: np.fft.irfftn(np.fft.rfftn(x, axes=(0, 1, 2)), axes=(0, 1, 2)),

@@ -1,7 +1,9 @@
 """Inputs for which CuPy's own kernels give other values than NumPy, or none."""
 
+import ml_dtypes
 import numpy as np
 import pytest
+import scipy.special
 
 import mpishard as ms
 from mpishard._device import functions
@@ -40,6 +42,17 @@ CASES = {
     "the angle of -0.0": (np.angle, [-0.0, NAN, 2.0]),
     "i0 of inf": (np.i0, [INF, 0.0]),
     "a choice beyond 64 bits": (lambda x: np.where(x > 1, x.astype("f4"), 2**70), [1, 2]),
+    "a periodic table": (lambda x: np.interp(x, [0, 0.05], [1, 2], period=0.1), [1e17, 0.02]),
+    "a table at booleans": (lambda x: np.interp(x, [0, 1], [3, 5]), [True, False]),
+    "infinite bfloat16": (lambda x: np.nan_to_num(x.astype(ml_dtypes.bfloat16)).astype("f4"), [1, INF]),
+    "a scan of bfloat16": (lambda x: np.cumsum(x.astype(ml_dtypes.bfloat16)).astype("f4"), [1.0, 2.0, 3.0]),
+    "remainders of bfloat16": (lambda x: (x.astype(ml_dtypes.bfloat16) % -2).astype("f4"), [1.0, 2.0, 3.5]),
+    "a lone negative": (lambda x: np.array([np.hypot.reduce(x), np.gcd.reduce(x)]), [-3]),
+    "squared booleans": (lambda x: x**2, [True, False]),
+    "complex add.at": (added_at, [0j, 1j, 0j]),
+    "add.at of doubles into singles": (lambda x: added_at(x.astype("f4")), [0, 1, 0]),
+    "a SciPy ufunc": (scipy.special.gamma, [0.5, -1.5]),
+    "a spectrum of no real array": (lambda x: np.fft.irfftn(1j * np.fft.rfftn(x)).round(9), np.eye(8)[[1, 3, 0, 3]]),
     "a missing ufunc": (np.spacing, [1.0, 1e9]),
     "a missing loop": (lambda x: np.logical_and(x, x), [0j, 1j]),
 }
@@ -51,18 +64,18 @@ def test_as_in_numpy(mesh, func, values):
 
 
 @pytest.mark.parametrize(
-    "function", [f for f in functions.CORRECTIONS if f is not np.shares_memory], ids=lambda function: function.__name__
+    "function", [f for f in functions.GPU_FORMS if f is not np.shares_memory], ids=lambda function: function.__name__
 )
 def test_without_its_correction_a_function_is_wrong(emulated, monkeypatch, function):
     from mpi4py import MPI
 
     mesh = ms.DeviceMesh(comm=MPI.COMM_SELF)  # CuPy's errors would spare the ranks with empty shards
-    monkeypatch.delitem(functions.CORRECTIONS, function)
+    monkeypatch.delitem(functions.GPU_FORMS, function)
     wrong = 0
     for func, values in CASES.values():
         try:
             test_as_in_numpy(mesh, func, values)
-        except (AssertionError, OverflowError):
+        except (AssertionError, OverflowError, TypeError):
             wrong += 1
     assert wrong
 

@@ -38,6 +38,8 @@ ON_ANY_DEVICE = {
     "fill_diagonal overflows": lambda D: np.fill_diagonal(D(np.zeros((4, 4), "u1")), 300),
     "put_along_axis overflows": lambda D: np.put_along_axis(D(np.zeros(4, "u1")), np.array([1]), 300, 0),
     "put of large integers": lambda D: written(D(np.zeros(4, "u8")), np.put, [1, 2], [2**64 - 1, 1]),
+    "complex weights": lambda D: np.bincount(D(np.array([1])), D(np.array([2j]))),
+    "rounded booleans": lambda D: np.round(D(np.array([True])), 1),
     "a large maximum": lambda D: np.maximum(D(np.ones(300_000)), 0),
     "a running maximum": lambda D: np.maximum.accumulate(D(np.array([3, 1, 4, 1, 5, 2]))),
     "a diagonal that repeats": lambda D: written(D(np.zeros((5, 5))), np.fill_diagonal, [1, 2]),

@@ -47,6 +47,7 @@ const int warpSize = 32;
 #define rsqrt(x) (1 / sqrt(x))
 #define cyl_bessel_i0 emulated_bessel_i0
 inline double sinpi(double x) { return sin(M_PI * remainder(x, 2)); }
+inline double cospi(double x) { return cos(M_PI * remainder(x, 2)); }
 
 #define SAME_BITS(name, From, To) \
   inline To name(From from) { To to; memcpy((void*)&to, &from, sizeof to); return to; }
