@@ -114,6 +114,8 @@ def _warn(made_by: str, consequence: str) -> None:
 
 
 def is_in_c_order(block: Array) -> bool:
+    if (steps := list(block.strides)) == sorted(steps, key=abs, reverse=True):
+        return True
     strides = [abs(stride) for stride, length in zip(block.strides, block.shape, strict=True) if length > 1 and stride]
     return not block.size or all(outer >= inner for outer, inner in itertools.pairwise(strides))
 
@@ -136,6 +138,6 @@ def pass_order_on(result: Array, operands: Iterable[Any]) -> None:
         block = getattr(operand, "_local", None)
         if block is None or block.ndim < 2 or (block.flags.c_contiguous and not WATCHED):
             continue
-        is_lost = may_be_reordered(block) or (is_in_c_order(result) and not is_in_c_order(block))
+        is_lost = (not is_in_c_order(block) and is_in_c_order(result)) or (WATCHED and may_be_reordered(block))
         if is_lost and _owner(block) is not _owner(result):
             note_reordered(result)
