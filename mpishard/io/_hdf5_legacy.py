@@ -17,6 +17,7 @@ from mpishard.io._packing import ATTRIBUTES, converted, is_packed, is_same_type,
 # Deflate, shuffle, Fletcher-32, SZIP, bzip2, LZF, Blosc, LZ4 and Zstandard give back any bytes, in any chunks.
 LOSSLESS_FILTERS = {1, 2, 3, 4, 307, 32000, 32001, 32004, 32015}
 
+_HEADER_BYTES = 60_000  # about the largest attribute that the oldest kind of header holds
 _CHUNK_BYTES = 1 << 20
 _SCALE_LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")  # the library keeps both ends of these in step
 _PER_AXIS = ("DIMENSION_LABELS", "_Netcdf4Coordinates")
@@ -107,11 +108,14 @@ class _Legacy:
             left_out |= {key for key in old.attrs if old.attrs.get_id(key).get_type().detect_class(h5py.h5t.REFERENCE)}
         self.attributes = [_read_attribute(old, key) for key in old.attrs if key not in left_out]
         self.attribute_order = old.id.get_create_plist().get_attr_creation_order()
+        if any(np.asarray(attribute.value).nbytes > _HEADER_BYTES for attribute in self.attributes):
+            # That takes the newer kind of header, which can keep attributes outside itself.
+            self.attribute_order = h5py.h5p.CRT_ORDER_TRACKED | h5py.h5p.CRT_ORDER_INDEXED
 
         self.fill = None
         if old.id.get_create_plist().fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED:
-            is_meaningful = stored.kind in "iuf" and (self.dtype is stored or not is_packed(stored, packing))
-            self.fill = converted(old.fillvalue, self.dtype) if is_meaningful else None
+            is_meaningful = self.dtype is stored or not is_packed(stored, packing)
+            self.fill = converted(old.fillvalue, self.dtype) if is_meaningful and stored.kind in "iufc" else None
         self.filters = [one for one in filters_of(old) if one[0] in LOSSLESS_FILTERS and h5py.h5z.filter_avail(one[0])]
         self.is_unlimited = [has_same_axes and old.maxshape[axis] is None for axis in range(len(shape))]
         self.chunks = self._chunks(old, shape) if old.chunks and shape else None

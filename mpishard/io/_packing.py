@@ -117,8 +117,9 @@ def reusable_packing(stored: DType, attributes: Mapping[str, Any], dtype: DType)
     """The packing of an array, if values of `dtype` that replace it could be its unpacked ones."""
     with suppress(ValueError):
         packing = Packing.of(stored, attributes)
-        is_unpacked = dtype.kind == "f" or dtype == packing.dtype
-        if packing.is_scaled and is_unpacked and not is_same_type(stored, dtype):
+        # Floats hold almost any float exactly, so there only the dtype can show that the values were unpacked.
+        is_unpacked = is_same_type(packing.dtype, dtype) or (dtype.kind == "f" and stored.kind != "f")
+        if packing.is_scaled and (is_unpacked or (dtype.kind == "f" and is_same_type(stored, dtype))):
             return packing
     return None
 
@@ -135,12 +136,17 @@ def retyped_attributes(stored: DType, attributes: Mapping[str, Any], dtype: DTyp
     was_packed = is_packed(stored, attributes)
     changes = {name: None if was_packed else converted(attributes.get(name), dtype) for name in STORED_VALUES}
     changes |= {name: None for name in _ENCODINGS if name != "dtype" or _text(attributes.get(name)) == "bool"}
-    return {name: value for name, value in changes.items() if name in attributes}
+    # A remark such as "n/a" holds for any dtype.
+    remarks = {name for name in STORED_VALUES[1:] if isinstance(attributes.get(name), (str, bytes))}
+    return {name: value for name, value in changes.items() if name in attributes and name not in remarks}
 
 
 def converted(value: object, dtype: DType) -> HostArray | None:
     """A fill value or a bound as `dtype`, unless that has no such number."""
     old = np.asarray(value)
+    if old.dtype.kind == dtype.kind and dtype.kind in "bcmMS":
+        new = old.astype(dtype)
+        return new if dtype.kind == "c" or new.astype(old.dtype).tobytes() == old.tobytes() else None
     if old.dtype.kind not in "iuf" or dtype.kind not in "iuf":
         return None
     with np.errstate(all="ignore"):

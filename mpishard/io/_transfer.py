@@ -86,7 +86,7 @@ def _read_into(access: Access, source: Source, local: Array, layout: Layout, bar
     def read_own() -> None:
         tiles = own_tiles(layout, rank, itemsize, source.chunks, writing=False)
         for tile in bar.through(tiles, len(tiles), source.nbytes):
-            view = view_of(local, box_of(layout, rank), tile)
+            view = part_in(local, box_of(layout, rank), tile)
             if isinstance(view, np.ndarray) and view.flags.c_contiguous:
                 source.read(tile, view)
             else:
@@ -120,7 +120,7 @@ def write_array(access: Access, x: DistArray, sink: Sink, bar: Bar) -> None:
     def write_own() -> None:
         tiles = own_tiles(layout, rank, x.itemsize, sink.chunks, writing=True)
         for tile in bar.through(tiles, len(tiles), x.nbytes):
-            store(tile, view_of(x._local, box_of(layout, rank), tile))
+            store(tile, part_in(x._local, box_of(layout, rank), tile))
 
     if suits_file(layout, x.itemsize, sink.chunks, writing=True):
         access.agreed(write_own)
@@ -192,13 +192,13 @@ def _collected(mesh: DeviceMesh, local: Array, layout: Layout, tiles: dict[int, 
         holders = [peer for peer, *_ in overlaps(layout, tile, replica) if peer != rank]
         receives = parcels(filter(None, [piece_between(peer, tile, box_of(layout, peer)) for peer in holders]), values)
         if (common := intersect(tile, held)) is not None:
-            kept = view_of(values, tile, common), view_of(local, held, common)
+            kept = part_in(values, tile, common), part_in(local, held, common)
     with mesh._link.step(local.dtype, layout):
         transfer(mesh._link.transport, mesh._device, sends, receives, kept)
     return values
 
 
-def view_of(array: Array, held: Box, box: Box) -> Array:
+def part_in(array: Array, held: Box, box: Box) -> Array:
     return array[(*slices_within(box, held), ...)]
 
 

@@ -1,8 +1,10 @@
 """An array's packing and lossy codecs pass to its replacement only if the new values come through them unchanged."""
 
+import warnings
 from collections.abc import Callable
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._comm.callsite import stack_level_of_user
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array, DType
 from mpishard._engine.messages import copy_into
@@ -10,16 +12,23 @@ from mpishard._engine.relayout import allocate
 from mpishard._layout.boxes import Box, Shape
 from mpishard._layout.layout import box_of
 from mpishard.io._access import Access
-from mpishard.io._packing import Packing
+from mpishard.io._packing import Packing, is_same_type
 from mpishard.io._progress import Bar
 from mpishard.io._stored import HostArray, Sink
 from mpishard.io._tiles import Tiling, own_tiles
-from mpishard.io._transfer import summed, view_of, write_array
+from mpishard.io._transfer import part_in, summed, write_array
 
 
 def packed_if_exact(access: Access, x: DistArray, packing: Packing | None) -> DistArray:
     """The numbers that stand for `x`, if there are any; else `x`. Collective."""
     if packing is None:
+        return x
+    if is_same_type(packing.stored, x.dtype):
+        warnings.warn(
+            f"the array in {str(access.path)!r} is packed as {x.dtype}, so these are saved as its stored numbers, and "
+            "readers will scale them; if they are the values themselves, save them under another name",
+            stacklevel=stack_level_of_user(),
+        )
         return x
     x = summed(x)
     mesh, layout = x._mesh, x._layout
@@ -27,10 +36,10 @@ def packed_if_exact(access: Access, x: DistArray, packing: Packing | None) -> Di
     def pack() -> Array | None:
         local, held = allocate(mesh, layout, packing.stored), box_of(layout, mesh._rank)
         for tile in own_tiles(layout, mesh._rank, x.itemsize, None, writing=False):
-            numbers = packing.packed(HOST.adopt(view_of(x._local, held, tile)))
+            numbers = packing.packed(HOST.adopt(part_in(x._local, held, tile)))
             if numbers is None:
                 return None
-            copy_into(view_of(local, held, tile), numbers)
+            copy_into(part_in(local, held, tile), numbers)
         return local
 
     local = access.agreed(pack)
@@ -45,7 +54,7 @@ class _Trial(Sink):
     def write(self, box: Box, values: HostArray) -> None:
         chunks = Tiling(box, self.chunks or values.shape)
         for number in range(chunks.total if self.is_exact else 0):
-            chunk = view_of(values, box, chunks.tile(number))
+            chunk = part_in(values, box, chunks.tile(number))
             try:
                 self.is_exact &= _have_same_bits(self._round_trip(chunk), chunk)
             except (ArithmeticError, OSError, RuntimeError, TypeError, ValueError):  # the codec refuses these values

@@ -132,6 +132,25 @@ def test_packing_that_cannot_be_applied_or_told_apart_is_reported(folder, on_roo
     with pytest.warns(UserWarning, match="would be scaled twice"):
         assert_loaded(io.load(folder / "x.h5", "floats", decode=True), 2 * WHOLE)
     assert_loaded(io.load(folder / "x.h5", "plain"), WHOLE)
+    with pytest.warns(UserWarning, match="readers will scale them"):
+        io.save(folder / "x.h5", ms.distribute(WHOLE), "floats")
+    io.save(folder / "x.h5", ms.distribute(WHOLE.astype("f4")), "floats")
+    assert_loaded(io.load(folder / "x.h5", "floats"), WHOLE.astype("f4"))
+
+
+def test_large_attributes_remarks_and_complex_fill_values_stay(folder, on_root):
+    def write():
+        with h5py.File(folder / "x.h5", "w", libver="latest") as file:
+            dataset = file.create_dataset("u", data=np.ones(3, "c16"), fillvalue=2j)
+            dataset.attrs.update(big=np.arange(20000.0), missing_value="n/a")
+
+    def read():
+        with h5py.File(folder / "x.h5") as file:
+            return file["u"].fillvalue, file["u"].attrs["big"][-1], file["u"].attrs["missing_value"]
+
+    on_root(write)
+    io.save(folder / "x.h5", ms.distribute(np.ones(5, "c8")), "u")
+    assert on_root(read) == (2j, 19999, "n/a")
 
 
 @pytest.mark.parametrize(("rows", "dtype"), [(7, "f8"), (7, "f4"), (9, "f8")])
