@@ -77,7 +77,7 @@ def has_relatives(block: Array) -> bool:
 def warn_before_writing(block: Array) -> None:
     if (memory := _known(block)) and memory.made_by and len(memory.relatives) > 1:
         _forget(id(_owner(block)))  # after one warning, a copy is an array like any other
-        _warn(memory.made_by, "so the write does not reach the array that it came from. Assign it back")
+        _warn(memory.made_by, "so the write does not reach the array that it came from. Write to that one")
 
 
 def note_written(block: Array) -> None:

@@ -15,6 +15,7 @@ FALLBACK = "any function without a distributed form"
 
 # In NumPy their results follow the memory order of the first argument, as those of ufuncs do.
 _KEEP_ORDER = {
+    *(getattr(np.fft, name + ending) for name in ("fft", "ifft", "rfft", "irfft") for ending in ("", "2", "n")),
     *(np.copy, np.astype, np.ndarray.astype, np.empty_like, np.zeros_like, np.ones_like, np.full_like),
     *(
         np.roll,

@@ -23,17 +23,22 @@ def whole_everywhere(
     home.check_dtype(local.dtype)
     # A rank with a bad `out` still sends its part, so that nobody is left waiting for it.
     fault = None if out is None else _fault_of(out, local, layout, device)
+    given = out
     if out is not None and fault is None:
         home = device_of(out)
     else:
         out = home.empty(layout._shape, local.dtype)
     # Sums are made, and MPI is known to reach memory, only on the mesh's own device.
     is_direct = home is mesh._device or (home is HOST and not layout._partial)
-    landing = out if is_direct else mesh._device.empty(layout._shape, local.dtype)
+    # The bytes between the fields of the user's records may be other fields.
+    has_gaps = out is given and local.dtype.names is not None
+    landing = out if is_direct and not has_gaps else mesh._device.empty(layout._shape, local.dtype)
     relayout(mesh, local, layout, landing, replicated(layout._shape, mesh._shape))
     if fault is not None:
         raise fault
-    if not is_direct:
+    if has_gaps:
+        out[...] = landing
+    elif not is_direct:
         copy_into(out, landing)
     return out
 

@@ -212,7 +212,7 @@ def _triangle(is_lower: bool, m: DistArray, k: int = 0) -> DistArray:
     if not x.ndim:
         raise TypeError("a triangle needs an array with at least one axis")
     row, column = origin(x)[-2:]
-    return wrap((np.tril if is_lower else np.triu)(x._local, k + row - column), x._layout, x._mesh)
+    return wrap((np.tril if is_lower else np.triu)(x._local, operator.index(k) + row - column), x._layout, x._mesh)
 
 
 implements(np.tril)(partial(_triangle, True))
@@ -225,6 +225,7 @@ def diag(v: DistArray, k: int = 0) -> Any:
         return np.diagonal(v, k)
     if v.ndim != 1:
         raise ValueError("Input must be 1- or 2-d.")
+    k = operator.index(k)
     length, mesh = len(v) + abs(k), v._mesh
     values = dnp.pad(spread(summed(v)), (max(-k, 0), max(k, 0)))
     layout = with_splits(values._layout, (values._layout._splits[0], Split.whole(length)))

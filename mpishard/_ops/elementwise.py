@@ -175,7 +175,7 @@ def _into_other_outs(
     """For outs that are plain, missing or laid out differently: compute apart, then fill each."""
     if not any(isinstance(value, DistArray) for value in inputs):
         inputs = (everywhere(plain(inputs[0], mesh), mesh), *inputs[1:])
-    results = call_ufunc(ufunc, inputs, **options)
+    results = call_ufunc(ufunc, inputs, (), where, **options)
     delivered = []
     for out, result in zip(outs, results if ufunc.nout > 1 else [results], strict=True):
         if out is not None:

@@ -65,7 +65,7 @@ def on_whole_arrays(func: Any, args: Any, kwargs: dict[str, Any], reason: str = 
     def delivered(value: Any) -> Any:
         array = _replicated(value, mesh)
         for key, x in found.items():
-            if isinstance(array, DistArray) and np.may_share_memory(value, wholes[key]):
+            if isinstance(array, DistArray) and wholes[key] is not x._local and np.may_share_memory(value, wholes[key]):
                 detached.mark(array, x._local, _name(func))
         return array
 

@@ -236,7 +236,8 @@ def _write(target: DistArray, value: Any) -> None:
         source_layout = replicated(source.shape, mesh._shape)
     if source_layout._shape != layout._shape:
         source, source_layout = _fitted(source, source_layout, layout._shape, mesh)
-    if source_layout._shape == layout._shape and source.dtype == local.dtype:
+    # Records go field by field: in a view of some fields, the bytes between them are the others.
+    if source_layout._shape == layout._shape and source.dtype == local.dtype and local.dtype.names is None:
         exchange(mesh, source, source_layout, local, layout)
     else:
         local[...] = apart_from(local, block_in(source, source_layout, narrowed(layout, source_layout._shape), mesh))

@@ -88,15 +88,13 @@ def reduce_with(
 
 def loop_dtype(x: DistArray, dtype: Any, out: Any) -> Any:
     """The `dtype` argument that `out` implies. As NumPy's, it names neither a byte order nor a unit."""
-    if dtype is None and out is not None and out.dtype.kind in "biufc" and np.can_cast(x.dtype, out.dtype):
-        return out.dtype.type
+    if dtype is None and out is not None and {x.dtype.kind, out.dtype.kind} <= {*"biufc"}:
+        return np.promote_types(x.dtype, out.dtype).type
     return dtype
 
 
 def _masked(ufunc: np.ufunc, x: DistArray, mask: DistArray, dtype: Any, start: Any) -> DistArray:
     """`x` with a value that changes nothing outside `mask`. Without an identity, `start` twice is `start` once."""
-    if mask.dtype != np.bool_:
-        raise TypeError(f"where must be boolean, not {mask.dtype}; compare it with 0")
     neutral = start if ufunc.identity is None else ufunc.reduce(np.empty(0, x.dtype), 0, dtype)
     if ufunc in (np.add, np.multiply) and x.dtype.kind in "biufc":
         neutral = x.dtype.type(ufunc.identity)  # fits, which spares a wider copy of `x`

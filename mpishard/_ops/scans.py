@@ -117,6 +117,7 @@ def _slope(x: DistArray, axis: int, spacing: Any, edge_order: Any) -> DistArray:
     if np.ndim(spacing) and np.shape(spacing) != (length,):
         raise ValueError("distances must be scalars, or 1-D and as long as the corresponding dimension")
     dtype = np.gradient(np.zeros(min(length, 3), x.dtype), edge_order=edge_order).dtype
+    edge_order = int(edge_order)
     borders = tuple(Border(0, 0, "valid") for _ in x.shape)
     reach = tuple((-edge_order, edge_order) if index == axis else (0, 0) for index in range(x.ndim))
     around = Neighbourhood(mesh, x._local, layout, plan_halo(layout, layout, reach, borders, mesh._rank), borders)

@@ -13,7 +13,18 @@ from mpishard._device.selection import as_array
 from mpishard._layout.layout import Split, box_of, with_splits
 from mpishard._ops.indexing import write_selected
 from mpishard._ops.keys import parse
-from mpishard._ops.operands import c_ordered, check_writeable, finished, lift, lift_all, mesh_of, on_host, stacked
+from mpishard._ops.operands import (
+    as_ordered,
+    c_ordered,
+    check_writeable,
+    dnp,
+    finished,
+    lift,
+    lift_all,
+    mesh_of,
+    on_host,
+    stacked,
+)
 from mpishard._ops.reshaping import flattened
 from mpishard._ops.scans import along
 from mpishard._ops.views import basic_view
@@ -153,7 +164,8 @@ def fill_diagonal(a: DistArray, val: Any, wrap: bool = False) -> None:
 
 @implements(np.argwhere)
 def argwhere(a: DistArray) -> Any:
-    return np.stack(np.nonzero(a), axis=1) if a.ndim else np.stack(np.nonzero(a[None]), axis=1)[:, :0]
+    found = dnp.stack(np.nonzero(a), axis=1) if a.ndim else dnp.stack(np.nonzero(a[None]), axis=1)[:, :0]
+    return as_ordered(found, "F")
 
 
 @implements(np.compress)
@@ -175,4 +187,4 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     axis = normalize_axis_index(axis or 0, x.ndim)
     keep = np.ones_like(counting(x, x._layout._splits[axis]), bool)
     keep[obj] = False
-    return c_ordered(x[along(axis, keep)])
+    return as_ordered(c_ordered(x[along(axis, keep)]), "F" if axis else "C")  # NumPy's order depends on `obj`

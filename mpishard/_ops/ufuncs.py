@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mpishard._array.distarray import DistArray, read_only
+from mpishard._array.distarray import DistArray, read_only, wrap
 from mpishard._array.registry import FALLBACK, IMPLEMENTATIONS, NoDistributedForm, dispatch, implements
 from mpishard._device.functions import on_blocks
 from mpishard._device.interface import Array
@@ -210,7 +210,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 @implements(np.ndarray.fill)
 def fill(x: DistArray, value: Any) -> None:
-    if np.ndim(value):
+    if np.ndim(value) and x.dtype.names is None:
         raise ValueError("fill takes a scalar; use x[...] = values for an array")
     assign(x, value)
 
@@ -222,8 +222,9 @@ def real(val: DistArray) -> DistArray:
 
 @implements(np.imag)
 def imag(val: DistArray) -> DistArray:
-    view = view_of(val, val._layout, lambda block: block.imag, np.empty(0, val.dtype).real.dtype)
-    return view if val.dtype.kind == "c" else read_only(view)
+    if val.dtype.kind != "c":
+        return read_only(wrap(val._local.imag, val._layout, val._mesh))
+    return view_of(val, val._layout, lambda block: block.imag, np.empty(0, val.dtype).real.dtype)
 
 
 @implements(np.ndarray.view)

@@ -152,6 +152,7 @@ def diagonal(a: DistArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> D
     first, second = (normalize_axis_index(axis, a.ndim) for axis in (axis1, axis2))
     if first == second:
         raise ValueError("axis1 and axis2 cannot be the same")
+    offset = operator.index(offset)
     top, left = max(-offset, 0), max(offset, 0)
     length = max(0, min(a.shape[first] - top, a.shape[second] - left))
     square = moveaxis(a, (first, second), (-2, -1))[..., top : top + length, left : left + length]

@@ -16,7 +16,7 @@ from mpishard._array.whole import distribute
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
 from mpishard._comm.settings import settings
 from mpishard._device.interface import Array
-from mpishard._device.selection import as_array
+from mpishard._device.selection import as_array, is_array
 from mpishard._engine.relayout import zeroed_but_first
 from mpishard._layout.layout import holds
 from mpishard._layout.requests import Placements, layout_for
@@ -161,7 +161,7 @@ def array(
         whole = as_array(object, dtype)
         whole = whole.astype(whole.dtype if dtype is None else dtype, copy=False)
         x = distribute(whole[(*[None] * (ndmin - whole.ndim), ...)], mesh_for(mesh, device), placements, root=None)
-        if not copy and whole is object and (mesh, placements, device) == (None, None, None):
+        if not copy and whole is object and (mesh, placements) == (None, None):
             detached.mark(x, whole, "asarray")
         return as_ordered(x, order if detached.is_in_c_order(whole) or order == "C" else "F")
     given = x = stacked(object)
@@ -170,6 +170,13 @@ def array(
     target = mesh_for(mesh or x.mesh, device)
     if target != x.mesh or placements is not None:
         x = x.redistribute(x.layout if placements is None and mesh is None else placements, mesh=target)
+    if (
+        order == "C"
+        and not copy
+        and x is given
+        and not x._mesh._link.holds_everywhere(x._local.flags.c_contiguous, x._layout)
+    ):
+        x = x.copy()
     if copy is False and x is not object:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     x = (x.copy() if order == "C" else dnp.copy(x, order)) if copy and x is given is object else x
@@ -188,7 +195,8 @@ asanyarray = asarray
 @plain_on_blocks
 def ascontiguousarray(a: Any, dtype: Any = None, **where: Any) -> DistArray:
     """A copy whose shards are C-ordered. Collective."""
-    result = array(a, dtype, order="C", ndmin=1, **where)
+    is_its_own = is_array(a) and a.flags.c_contiguous
+    result = array(a, dtype, copy=None if is_its_own else True, order="C", ndmin=1, **where)
     if isinstance(a, DistArray) and result.dtype == a.dtype and not where:
         is_dense = a._local.flags.c_contiguous or detached.may_be_reordered(a._local)
         if a._mesh._link.holds_everywhere(is_dense, a._layout):
@@ -307,7 +315,7 @@ def eye(
     placements: Placements = None,
 ) -> DistArray:
     """As `numpy.eye`. Local, once the mesh exists."""
-    shape = (N, N if M is None else M)
+    shape, k = (N, N if M is None else M), operator.index(k)
     return from_positions(shape, dtype, mesh_for(mesh, device), placements, lambda row, column: row + k == column)
 
 

@@ -10,6 +10,7 @@ from tests.support.differential import assert_same
 
 pytestmark = pytest.mark.mpi
 RECORDS = np.array([(1, 2.5), (1, 0.5), (3, 2.5), (1, 2.5), (0, 9)], [("a", "i4"), ("b", "f8")])
+TRIPLES, OUTER = np.array([(n, n / 2, -n) for n in range(6)], "i4,f8,i2"), ["f0", "f2"]
 SECONDS = np.arange(1, 6).astype("m8[s]")
 
 
@@ -28,7 +29,11 @@ ON_ANY_DEVICE = {
     "a masked identity": lambda D: np.logaddexp.reduce(x := D(np.arange(6, dtype="i2")), where=x > 2),
     "an initial that overflows": lambda D: D(np.arange(6, dtype="u1")).max(initial=300),
     "no initial and a mask": lambda D: np.sum(x := D(np.arange(6)), initial=None, where=x > 2),
-    "a mask of numbers": lambda D: np.sum(x := D(np.arange(6)), where=x),
+    "a mask as a list": lambda D: np.sum(D(np.arange(4)), where=[1, 0, 1, 1]),
+    "an initial for a float out": lambda D: np.max(D(np.ones((4, 2), int)), 0, D(np.zeros(2, "f4")), initial=9.5),
+    "a mask and a plain out": lambda D: np.divide(1, x := D(np.arange(4.0)), out=np.zeros(4), where=x > 0),
+    "unsigned offsets": lambda D: [f(D(np.eye(6, k=1)), np.uint32(1)) for f in (np.diagonal, np.diag, np.trace)],
+    "a narrow offset": lambda D: np.tril(D(np.ones((120, 3))), np.int8(20)),
     "a masked product": lambda D: np.prod(x := D(np.arange(6.0)), dtype="f4", where=x > 2, initial=0.1),
     "select": lambda D: np.select([(x := D(np.arange(6, dtype="f4"))) < 2, x > 3], [x, 1.0], 0.0),
     "select, promoted at once": lambda D: np.select([(x := D(np.arange(6, dtype="u1"))) < 2, x > 3], [2, x], 1),
@@ -54,6 +59,9 @@ ON_THE_HOST = {
     "array_equal of records": lambda D: np.array_equal(D(RECORDS), RECORDS),
     "unique records": lambda D: np.unique(D(RECORDS), return_counts=True),
     "isin of records": lambda D: np.isin(D(RECORDS), D(RECORDS[:2])),
+    "some fields": lambda D: written(D(TRIPLES), lambda x: x.__setitem__(OUTER, D(TRIPLES[::-1])[OUTER])),
+    "some fields, shifted": lambda D: written(D(TRIPLES), lambda x: x[OUTER].__setitem__(np.s_[1:], x[OUTER][:-1])),
+    "filled records": lambda D: written(D(RECORDS), lambda x: x.fill((1, 2))),
     "records and numbers": lambda D: D(RECORDS) == 1,
     "records sorted by a field": lambda D: written(D(RECORDS), lambda x: x.sort(order="b")),
     "a swapped scan in place": lambda D: np.cumsum(x := D(np.arange(6, dtype=">f8")), out=x),
@@ -93,3 +101,9 @@ def test_a_numpy_integer_does_not_reach_the_header_of_a_later_array(mesh, tmp_pa
     kept = np.diag(ms.distribute(np.arange(40.0), mesh), np.int64(1))
     np.save(path, ms.distribute(np.zeros(kept.shape), mesh))
     assert np.load(path).shape == (41, 41)
+
+
+def test_unshard_into_some_fields_leaves_the_others(mesh, on_host):
+    out = np.zeros_like(TRIPLES)
+    ms.distribute(TRIPLES, mesh)[OUTER].unshard(out=out[OUTER])
+    assert out.tolist() == [(n, 0, -n) for n in range(6)]

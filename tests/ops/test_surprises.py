@@ -82,8 +82,11 @@ def test_writes_through_reshapes_land_or_warn(mesh):
         with pytest.warns(RuntimeWarning, match="does not reach"):
             fortran.T.ravel()[:] = 0
     plain = np.ones(5)
-    with pytest.warns(RuntimeWarning, match="made by asarray"):
-        dnp.asarray(plain).fill(0)
+    for convert in (dnp.asarray, dnp.ascontiguousarray):
+        with pytest.warns(RuntimeWarning, match="made by asarray"):
+            convert(plain).fill(0)
+    dnp.asarray(taken.T, order="C").fill(1)
+    assert not taken.any()
 
 
 def test_what_numpy_copies_too_is_not_warned_of_and_nothing_stays_watched(mesh):
