@@ -47,8 +47,8 @@ def _on_gpu(block: Array, steps: Sequence[Transform], norm: str | None) -> Array
         if last.name in ("rfft", "irfft") and not block.flags.c_contiguous:
             block = block.copy()  # in any other order CuPy goes axis by axis, or halves the wrong one
         points, axes = ([getattr(step, field) for step in (*others, last)] for field in ("points", "axis"))
-        return getattr(fft, f"{last.name}n")(block, points, axes, norm).astype(dtype, copy=False)
-    return getattr(fft, last.name)(block, last.points, last.axis, norm).astype(dtype, copy=False)
+        return getattr(fft, f"{last.name}n")(block, points, axes, norm).astype(dtype, "C", copy=False)
+    return getattr(fft, last.name)(block, last.points, last.axis, norm).astype(dtype, "C", copy=False)
 
 
 def _on_host(block: Array, steps: Sequence[Transform], norm: str | None, is_scratch: bool) -> Array:

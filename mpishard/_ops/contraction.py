@@ -37,8 +37,9 @@ def contract(
             total = np.asarray(part) if isinstance(part, np.generic) else part
         else:
             total += part
-    if plan.summed:
+    if plan.summed or not isinstance(total, np.ndarray):  # CuPy's einsum leaves orders that NumPy's does not
         total = packed(total)
+    if plan.summed:
         all_reduce(mesh, Team(plan.summed), total, np.add, *plan.operands)
     return wrap(total, plan.result, mesh)
 

@@ -6,10 +6,10 @@ _RULES = {
     # Either of two zeros, or of two NaN, may be picked.
     Rule(signs_zeros=False): """
         min max amin amax nanmin nanmax ptp clip sort partition argpartition unique unique_counts
-        unique_values median nanmedian at any_ufunc""",
+        unique_values median nanmedian any_ufunc""",
     # Sums cancel. A complex infinity times a real number has a NaN part, so it matters when they are scaled.
     Rule(signs_zeros=False, rounds=True, takes_special="f"): """
-        sum nansum cumsum nancumsum cumulative_sum mean nanmean average trace trapezoid gradient interp sinc
+        sum nansum cumsum nancumsum cumulative_sum mean nanmean average trace trapezoid gradient interp sinc at
         histogram histogram_bin_edges pad norm vector_norm""",
     Rule(signs_zeros=False, rounds=True, takes_special="f", takes_huge=False): "var nanvar std nanstd bincount",
     # NumPy sorts distinct NaN in any order, and its interpolation makes NaN of infinities and overflows integers.
