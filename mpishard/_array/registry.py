@@ -17,33 +17,9 @@ FALLBACK = "any function without a distributed form"
 _KEEP_ORDER = {
     *(getattr(np.fft, name + ending) for name in ("fft", "ifft", "rfft", "irfft") for ending in ("", "2", "n")),
     *(np.copy, np.astype, np.ndarray.astype, np.empty_like, np.zeros_like, np.ones_like, np.full_like),
-    *(
-        np.roll,
-        np.pad,
-        np.concatenate,
-        np.stack,
-        np.hstack,
-        np.vstack,
-        np.dstack,
-        np.append,
-        np.delete,
-        np.tril,
-        np.triu,
-    ),
-    *(
-        np.sort,
-        np.partition,
-        np.cumsum,
-        np.cumprod,
-        np.gradient,
-        np.sum,
-        np.prod,
-        np.mean,
-        np.var,
-        np.std,
-        np.min,
-        np.max,
-    ),
+    *(np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.append),
+    *(np.roll, np.pad, np.delete, np.tril, np.triu, np.sort, np.partition),
+    *(np.cumsum, np.cumprod, np.gradient, np.sum, np.prod, np.mean, np.var, np.std, np.min, np.max),
 }
 
 
