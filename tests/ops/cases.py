@@ -239,8 +239,9 @@ case(np.trapezoid)(lambda f, s: f(x := s.array(None, "if"), s.pick(None, x * 2),
 @case(np.histogram)
 def histogram(f, s):
     x = s.array(None, "if")
-    weights = np.nan_to_num(s.values(x.shape, "if"), posinf=1, neginf=1)  # NumPy spreads a NaN to the later bins
-    return f(x, s.pick(1, 4, [-2, 0, 0.5, 3]), s.pick(None, (-1, 2)), s.flag(), s.pick(None, abs(s.of(weights))))
+    # NumPy spreads a NaN to the later bins, and adds up huge integers as doubles.
+    weights = np.nan_to_num(s.values(x.shape, "if"), posinf=1, neginf=1) % 64
+    return f(x, s.pick(1, 4, [-2, 0, 0.5, 3]), s.pick(None, (-1, 2)), s.flag(), s.pick(None, s.of(weights)))
 
 
 @case(np.gradient)

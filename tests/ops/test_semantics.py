@@ -262,7 +262,8 @@ def test_sorting_is_balanced_while_it_runs(rng, mesh, keys, monkeypatch):
     x, held, original = ms.distribute(whole, mesh), [], sorting.with_new_rows
     monkeypatch.setattr(sorting, "with_new_rows", lambda x, block: held.append(len(block)) or original(x, block))
     assert_array_equal(np.sort(x), np.sort(whole))
-    assert held[0] <= 1.25 * len(x.local)
+    assert len(held) == (mesh.size > 1)  # one rank just sorts
+    assert sum(held) <= 1.25 * len(x.local)
     assert_array_equal(np.argsort(x), np.argsort(whole, kind="stable"))
     assert np.sort(x).layout is x.layout
 
