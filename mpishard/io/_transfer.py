@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from mpishard._array.distarray import DistArray, moved, wrap
+from mpishard._array.distarray import DistArray, wrap
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array, DType
@@ -20,8 +20,9 @@ from mpishard._engine.exchange import exchange_boxes
 from mpishard._engine.messages import Parcel, copy_into, packed, parcels, transfer
 from mpishard._engine.relayout import allocate, zeroed_but_first
 from mpishard._layout.boxes import Box, Shape, box_shape, intersect, slices_within, whole_box
-from mpishard._layout.layout import Layout, box_of, coords_of, copying_axes, make_layout, overlaps, with_splits
+from mpishard._layout.layout import Layout, box_of, coords_of, copying_axes, overlaps, with_splits
 from mpishard._layout.plans import piece_between
+from mpishard._ops.operands import summed
 from mpishard.io._access import Access
 from mpishard.io._caches import refresh
 from mpishard.io._progress import Bar
@@ -98,11 +99,6 @@ def _read_into(access: Access, source: Source, local: Array, layout: Layout, bar
     cut = tiling(whole_box(layout._shape), layout, itemsize, source.chunks)
     for tiles in bar.through(cut.rounds(mesh.size), cut.round_count(mesh.size), source.nbytes):
         exchange_boxes(mesh, access.agreed(partial(fetched, tiles.get(rank))), list(tiles.items()), local, layout)
-
-
-def summed(x: DistArray) -> DistArray:
-    layout = x._layout
-    return moved(x, make_layout(layout._mesh_shape, layout._splits, (), layout._owned)) if layout._partial else x
 
 
 def write_array(access: Access, x: DistArray, sink: Sink, bar: Bar) -> None:

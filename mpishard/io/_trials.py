@@ -11,12 +11,13 @@ from mpishard._engine.messages import copy_into
 from mpishard._engine.relayout import allocate
 from mpishard._layout.boxes import Box, Shape
 from mpishard._layout.layout import box_of
+from mpishard._ops.operands import summed
 from mpishard.io._access import Access
 from mpishard.io._packing import Packing, is_same_type
 from mpishard.io._progress import Bar
 from mpishard.io._stored import HostArray, Sink
 from mpishard.io._tiles import Tiling, own_tiles
-from mpishard.io._transfer import part_in, summed, write_array
+from mpishard.io._transfer import part_in, write_array
 
 
 def packed_if_exact(access: Access, x: DistArray, packing: Packing | None) -> DistArray:
