@@ -9,7 +9,7 @@ from mpi4py import MPI
 world = MPI.COMM_WORLD
 if world.size < 2:
     raise SystemExit("needs a monitor and at least one solver: run it with mpiexec -n 2 or more")
-team = world.Split(color=world.rank > 0)
+group = world.Split(color=world.rank > 0)
 
 
 def legacy_advect(padded):
@@ -23,13 +23,13 @@ if world.rank == 0:
 else:
     import mpishard as ms
 
-    mine = np.zeros(40 + team.rank)  # the program's own, uneven decomposition
-    mine[10] = team.rank == 0
-    halo = ms.Halo(ms.from_local(mine, ms.DeviceMesh(comm=team, device="cpu")), width=1, mode="wrap")
+    mine = np.zeros(40 + group.rank)  # the program's own, uneven decomposition
+    mine[10] = group.rank == 0
+    halo = ms.Halo(ms.from_local(mine, ms.DeviceMesh(comm=group, device="cpu")), width=1, mode="wrap")
     for step in range(1, 121):
         halo.exchange()
         legacy_advect(halo.padded)
         if step % 40 == 0:
             report = step, halo.array.sum(), halo.array.argmax()
-            if team.rank == 0:
+            if group.rank == 0:
                 world.send(report, dest=0)

@@ -8,8 +8,8 @@ from mpishard._array.records import LocalShard, ShardMetadata
 from mpishard._array.whole import distribute, draw_layout, gather, shard_and_stack, unshard
 from mpishard._comm.errors import CollectiveMismatchError
 from mpishard._comm.mesh import DeviceMesh
+from mpishard._comm.monitor.tracing import trace
 from mpishard._comm.options import options
-from mpishard._comm.tracing import trace
 from mpishard._layout.layout import Layout
 from mpishard._layout.placements import Owned, Partial, Replicate, Shard
 from mpishard._ops.ghosts import Halo

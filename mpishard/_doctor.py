@@ -14,10 +14,10 @@ from threadpoolctl import threadpool_info
 from mpishard._array.whole import distribute
 from mpishard._comm import runtime
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._comm.settings import settings
-from mpishard._comm.tracing import format_table
+from mpishard._comm.monitor.tracing import format_table
 from mpishard._device.host import HOST, usable_cores
 from mpishard._layout.drawing import describe_ranks
+from mpishard._settings import settings
 
 _PROBE_BYTES = 32 << 20
 _PROBE_ROUNDS = 3
@@ -54,18 +54,18 @@ def examine(version: str) -> int:
 
 def _examine_job(version: str, rows: list[tuple[str, str]]) -> None:
     mesh = DeviceMesh()
-    ranks = mesh._link.from_each(lambda: _describe_rank(mesh, version))
+    ranks = mesh._comms.from_each(lambda: _describe_rank(mesh, version))
     if mesh._device is not HOST:
         rows.append(("CuPy", mesh._device.xp.__version__))
     if odd := next((index for index, rank in enumerate(ranks) if rank.versions != ranks[0].versions), None):
         rows.append(("fault", f"rank {odd} has {ranks[odd].versions}; use one environment on all hosts"))
     rows += _describe_hosts(ranks)
-    if isinstance(mesh._link.gpu, str):
-        rows.append(("GPUs", f"not used: {mesh._link.gpu}"))
+    if isinstance(mesh._comms.gpu, str):
+        rows.append(("GPUs", f"not used: {mesh._comms.gpu}"))
     aware, reason = runtime.cuda_support()
     if settings.cuda_aware is not None:
         aware, reason = settings.cuda_aware, f"MPISHARD_CUDA_AWARE says so; without it, {reason}"
-    elif aware and not mesh._link.transport.is_cuda_aware:
+    elif aware and not mesh._comms.transport.is_cuda_aware:
         aware, reason = False, f"not on every rank, though here {reason}"
     rows.append(("CUDA-aware", f"{'yes' if aware else 'no'}: {reason}"))
     rows.append(_probe(mesh))
@@ -117,7 +117,7 @@ def _probe(mesh: DeviceMesh) -> tuple[str, str]:
     (mine,) = spread.local_slices
     is_right = np.array_equal(HOST.adopt(spread.local), np.arange(mine.start, mine.stop))
     is_right &= whole is None or np.array_equal(HOST.adopt(returned), whole)
-    if wrong := [rank for rank, right in enumerate(mesh._link.from_each(lambda: is_right)) if not right]:
+    if wrong := [rank for rank, right in enumerate(mesh._comms.from_each(lambda: is_right)) if not right]:
         return "fault", f"ranks {describe_ranks(wrong)} received wrong data; on GPUs, try MPISHARD_CUDA_AWARE=0"
     rates = [f"{_PROBE_BYTES / seconds / 1e9:.1f} GB/s" for seconds in (scatter, gather)]
     return "transfer", f"{_PROBE_BYTES >> 20} MiB arrived intact: scatter {rates[0]}, gather {rates[1]}"

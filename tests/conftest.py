@@ -134,7 +134,7 @@ def low_thresholds(monkeypatch):
         "_ops.elementwise._LARGE_BYTES",
         "_ops.contraction.PANEL_BYTES",
         "_ops.stencils._STRIP_BYTES",
-        "_device.fourier._SLAB_BYTES",
+        "_device.block_transforms._SLAB_BYTES",
         "_device.host.Host.packing_bytes",
         "_device.host.Host.smallest_cut_bytes",
     ):

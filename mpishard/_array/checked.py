@@ -11,8 +11,8 @@ import numpy as np
 from mpishard._array.distarray import DistArray
 from mpishard._comm import runtime
 from mpishard._comm.mesh import DeviceMesh, check_mesh
-from mpishard._comm.settings import settings
 from mpishard._layout.placements import as_integer
+from mpishard._settings import settings
 
 Module = TypeVar("Module")
 _RULE = "_mpishard_rule"

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from mpishard._comm.callsite import stack_level_of_user
+from mpishard._comm.monitor.callsite import stack_level_of_user
 from mpishard._device.interface import Array
 
 

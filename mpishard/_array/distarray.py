@@ -155,7 +155,7 @@ class DistArray(NumpyMethods):
             )
         layout = layout_for(self.shape, mesh._shape, placements, sizes)
         mesh._device.check_dtype(self.dtype)
-        if mesh._link is self._mesh._link:
+        if mesh._comms is self._mesh._comms:
             local = moved(self, layout)._local
         else:
             local = allocate(mesh._on_device(self._mesh._device.kind), layout, self.dtype)

@@ -8,13 +8,13 @@ import numpy as np
 from mpishard._array.distarray import DistArray, common_mesh, moved, wrap
 from mpishard._array.pieces import one_dtype
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._comm.settings import overridden
+from mpishard._device.arrays import as_array, is_array, may_overlap
 from mpishard._device.interface import Array, DType
-from mpishard._device.selection import as_array, is_array, may_overlap
 from mpishard._engine.agreement import check_replicas, check_same_everywhere
 from mpishard._layout.boxes import Shape
 from mpishard._layout.layout import Layout, holds, local_shape, local_slices, make_layout, splitting_axes
 from mpishard._layout.requests import fitted, layout_of_pieces
+from mpishard._settings import overridden
 
 
 def map_shards(func: Callable[..., Any], *arrays: Any) -> Any:
@@ -43,7 +43,9 @@ def map_shards(func: Callable[..., Any], *arrays: Any) -> Any:
             results.append(_own_memory(result, [*shards, *results], mesh))
         return isinstance(returned, tuple), [(result.shape, result.dtype) for result in results]
 
-    outcomes = {rank: outcome for rank, outcome in enumerate(mesh._link.from_each(run, pattern)) if outcome is not None}
+    outcomes = {
+        rank: outcome for rank, outcome in enumerate(mesh._comms.from_each(run, pattern)) if outcome is not None
+    }
     if len(counts := {(is_tuple, len(found)) for is_tuple, found in outcomes.values()}) > 1:
         raise ValueError("func must return the same number of arrays on every rank, empty shards included")
     ((is_tuple, count),) = counts

@@ -9,9 +9,9 @@ import numpy as np
 from mpishard._array import detached
 from mpishard._array.detached import WATCHED
 from mpishard._array.registry import IMPLEMENTATIONS
-from mpishard._comm.settings import settings
 from mpishard._device.pool import SMALLEST_BYTES
-from mpishard._device.ufuncs import corrected
+from mpishard._device.ufunc_loops import corrected
+from mpishard._settings import settings
 
 _SCALARS = frozenset({float, int, complex, bool, np.float64, np.float32, np.int64})
 _HOST_ARRAY = np.ndarray

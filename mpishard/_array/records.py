@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from mpishard._device.arrays import device_of, is_array
+from mpishard._device.binding import device_kind
 from mpishard._device.interface import Array
-from mpishard._device.selection import device_kind, device_of, is_array
 from mpishard._layout.placements import as_integer, as_integers
 
 

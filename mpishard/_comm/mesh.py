@@ -8,26 +8,26 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from mpishard._comm import runtime
-from mpishard._comm.callsite import call_site
-from mpishard._comm.devices import choose_device
-from mpishard._comm.settings import load_environment, settings
+from mpishard._comm.device_choice import choose_device
+from mpishard._comm.monitor.callsite import call_site
+from mpishard._device.binding import device_kind
 from mpishard._device.host import HOST
 from mpishard._device.interface import Device
-from mpishard._device.selection import device_kind
 from mpishard._layout.boxes import Shape
 from mpishard._layout.drawing import describe_ranks
 from mpishard._layout.layout import coords_of
 from mpishard._layout.placements import as_integer, as_integers
 from mpishard._layout.plans import ranks_along
+from mpishard._settings import load_environment, settings
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-    from mpishard._comm.link import Link
+    from mpishard._comm.communicators import Communicators
 
 
 class _Unusable:
-    """Stands in for the link of a mesh that this rank cannot use, so that usable meshes need no check."""
+    """Stands in for the communicators of a mesh that this rank cannot use, so that usable meshes need no check."""
 
     def __init__(self, reason: str) -> None:
         self.reason = reason
@@ -51,18 +51,18 @@ class DeviceMesh:
 
     __module__ = "mpishard"
     __slots__ = (
+        "_comms",
         "_derived",
         "_device",
         "_identity",
         "_is_derived",
-        "_link",
         "_names",
         "_rank",
         "_ranks",
         "_shape",
         "_world_ranks",
     )
-    _link: Link
+    _comms: Communicators
     _device: Device
     _rank: int  # -1 outside the mesh
 
@@ -76,8 +76,8 @@ class DeviceMesh:
         device: str | None = None,
     ) -> None:
         mpi = runtime.start(None if device is None else device_kind(device))
-        from mpishard._comm.link import share, world_ranks_of
-        from mpishard._comm.watchdog import watchdog
+        from mpishard._comm.communicators import share, world_ranks_of
+        from mpishard._comm.monitor.watchdog import watchdog
 
         parent = mpi.COMM_WORLD if comm is None else comm
         if not isinstance(parent, mpi.Intracomm):
@@ -90,12 +90,12 @@ class DeviceMesh:
         grid = _checked_shape(shape, len(members))
         labels = _checked_names(names, grid)
         world_ranks, device = world_ranks_of(parent, members), device or settings.device
-        link = share(parent, members, world_ranks, grid, device) if parent.rank in members else None
-        self._set_up(link, grid, members, world_ranks, labels, device)
+        comms = share(parent, members, world_ranks, grid, device) if parent.rank in members else None
+        self._set_up(comms, grid, members, world_ranks, labels, device)
 
     def _set_up(
         self,
-        link: Link | None,
+        comms: Communicators | None,
         shape: Shape,
         ranks: tuple[int, ...],
         world_ranks: tuple[int, ...],
@@ -105,14 +105,14 @@ class DeviceMesh:
         self._shape, self._ranks, self._world_ranks, self._names = shape, ranks, world_ranks, names
         self._derived: dict[object, DeviceMesh] = {}
         self._is_derived = False
-        if link is None:
+        if comms is None:
             self._rank, self._device = -1, HOST
             self._disable(f"this rank is not one of the mesh's ranks ({self._listed()}); test mesh.is_member first")
         else:
             try:
-                self._rank, self._device, self._link = link.rank, choose_device(link, device), link
+                self._rank, self._device, self._comms = comms.rank, choose_device(comms, device), comms
             except (RuntimeError, ValueError):
-                link.release("in DeviceMesh")
+                comms.release("in DeviceMesh")
                 raise
         self._identity = (shape, names, self._device.kind, world_ranks)
         return self
@@ -157,7 +157,7 @@ class DeviceMesh:
     def comm(self) -> MPI.Cartcomm:
         """A Cartesian communicator for your own messages; null outside the mesh. Do not free it."""
         if self.is_member:
-            return self._link.user_comm
+            return self._comms.user_comm
         mpi = runtime.start()
         return mpi.Cartcomm(mpi.COMM_NULL)  # type: ignore[no-any-return]
 
@@ -178,9 +178,9 @@ class DeviceMesh:
             for mesh in self._derived.values():
                 mesh._is_derived = False
                 mesh.close()
-            link = self._link
+            comms = self._comms
             self._disable("the mesh has been closed; make a new DeviceMesh, or close it after its last use")
-            link.release(f"in {call_site()}")
+            comms.release(f"in {call_site()}")
 
     # Otherwise `in` and `list` would go through __getitem__, and make sub-meshes.
     __iter__ = __contains__ = None
@@ -206,10 +206,10 @@ class DeviceMesh:
 
     @property
     def _is_open(self) -> bool:
-        return type(self._link) is not _Unusable  # type: ignore[comparison-overlap]
+        return type(self._comms) is not _Unusable  # type: ignore[comparison-overlap]
 
     def _disable(self, reason: str) -> None:
-        self._link = _Unusable(reason)  # type: ignore[assignment]
+        self._comms = _Unusable(reason)  # type: ignore[assignment]
 
     def _listed(self) -> str:
         return describe_ranks(self._ranks, ", ")
@@ -227,28 +227,28 @@ class DeviceMesh:
 
     def _checked_root(self, root: int) -> int:
         root = as_integer(root, "root")
-        if not 0 <= root < self._link.size:
+        if not 0 <= root < self._comms.size:
             raise ValueError(f"root must be a mesh rank, from 0 to {self.size - 1}, not {root}")
         return root
 
     def _device_name(self, rank: int) -> str:
-        return HOST.name if self._device is HOST else self._link.gpu_names[rank]
+        return HOST.name if self._device is HOST else self._comms.gpu_names[rank]
 
     def _on_device(self, device: str) -> DeviceMesh:
         """The mesh that differs from this one only by its device."""
-        kind = choose_device(self._link, device).kind
+        kind = choose_device(self._comms, device).kind
         return self if kind == self._device.kind else self._derive(tuple(range(len(self._shape))), kind)
 
     def _derive(self, axes: tuple[int, ...], kind: str) -> DeviceMesh:
-        here = self._link.rank
+        here = self._comms.rank
         mesh = self._derived.get((axes, kind))
         if mesh is None:
             members = tuple(ranks_along(axes, here, self._shape))
             shape = tuple(self._shape[axis] for axis in axes)
-            link = self._link.part(members, shape)
+            comms = self._comms.part(members, shape)
             names = None if self._names is None else tuple(self._names[axis] for axis in axes)
             ranks = tuple(self._ranks[member] for member in members)
-            mesh = object.__new__(DeviceMesh)._set_up(link, shape, ranks, link.world_ranks, names, kind)
+            mesh = object.__new__(DeviceMesh)._set_up(comms, shape, ranks, comms.world_ranks, names, kind)
             self._derived[axes, kind], mesh._is_derived = mesh, True
         return mesh
 

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 
 from mpishard._comm.mesh import DeviceMesh, check_mesh
-from mpishard._comm.settings import check_values, overridden
+from mpishard._settings import check_values, overridden
 
 
 def options(

@@ -6,9 +6,9 @@ import sys
 from functools import cache
 from typing import Any
 
-from mpishard._comm import exits  # noqa: F401 - must be imported with the package
-from mpishard._comm.settings import load_environment, settings
-from mpishard._device.selection import launcher_local_rank, own_gpu
+from mpishard._comm.monitor import exits  # noqa: F401 - must be imported with the package
+from mpishard._device.binding import launcher_local_rank, own_gpu
+from mpishard._settings import load_environment, settings
 
 _LAUNCHERS = {"PMI_SIZE": "MPICH's launcher (or one like it)", "OMPI_COMM_WORLD_SIZE": "Open MPI's launcher"}
 _SLURM_TASKS = "SLURM_STEP_NUM_TASKS"

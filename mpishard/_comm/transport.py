@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import numpy as np
 from mpi4py import MPI
 
-from mpishard._comm import tracing
-from mpishard._comm.settings import settings
+from mpishard._comm.monitor import tracing
+from mpishard._device.arrays import device_of
 from mpishard._device.interface import Array, Device
-from mpishard._device.selection import device_of
 from mpishard._layout.plans import Runs
+from mpishard._settings import settings
 
 if TYPE_CHECKING:
     from mpishard._device.cuda import Cuda

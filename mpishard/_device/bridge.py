@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from mpishard._device.functions import on_blocks
+from mpishard._device.arrays import device_of
+from mpishard._device.block_functions import on_blocks
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
-from mpishard._device.selection import device_of
-from mpishard._device.ufuncs import corrected, via_host
+from mpishard._device.ufunc_loops import corrected, via_host
 
 REORDERABLE = frozenset(
     {

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpishard._device import pcg
+from mpishard._device.arrays import apart_from
 from mpishard._device.host import usable_cores
 from mpishard._device.interface import Array, Device, DType, Piece
-from mpishard._device.selection import apart_from
 from mpishard._layout.boxes import Shape
 
 _ALIGNMENT = 64

@@ -6,10 +6,10 @@ import numpy as np
 
 from mpishard._comm.errors import CollectiveMismatchError
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._comm.settings import settings
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
 from mpishard._layout.layout import Layout, coords_of, copying_axes, rank_of
+from mpishard._settings import settings
 
 
 def check_same_everywhere(mesh: DeviceMesh, array: Array) -> None:
@@ -21,7 +21,7 @@ def check_same_everywhere(mesh: DeviceMesh, array: Array) -> None:
 def check_same_request(mesh: DeviceMesh, *details: object) -> None:
     """In debug mode, a collective step for a call that may send nothing with these arguments, but would with others."""
     if settings.debug:
-        with mesh._link.step(*details):
+        with mesh._comms.step(*details):
             pass
 
 
@@ -30,7 +30,7 @@ def check_replicas(mesh: DeviceMesh, local: Array, layout: Layout) -> None:
     if not settings.debug:
         return
     copies = tuple(axis for axis in copying_axes(layout) if axis not in layout._partial)
-    summaries = mesh._link.from_each(lambda: _summary(HOST.adopt(local)) if copies else "")
+    summaries = mesh._comms.from_each(lambda: _summary(HOST.adopt(local)) if copies else "")
     for rank, summary in enumerate(summaries):
         coords = [0 if axis in copies else index for axis, index in enumerate(coords_of(rank, mesh._shape))]
         if summary != summaries[first := rank_of(coords, mesh._shape)]:

@@ -1,15 +1,16 @@
 """From shards to one plain array."""
 
-from mpishard._comm.devices import choose_device
+from mpishard._comm.device_choice import choose_device
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._comm.settings import settings
+from mpishard._device.arrays import device_of, is_array
+from mpishard._device.binding import device_kind
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
-from mpishard._device.selection import device_kind, device_of, is_array
 from mpishard._engine.exchange import gathered_on_host
 from mpishard._engine.messages import copy_into
 from mpishard._engine.relayout import relayout
 from mpishard._layout.layout import Layout, on_one_rank, replicated
+from mpishard._settings import settings
 
 
 def whole_everywhere(
@@ -19,7 +20,7 @@ def whole_everywhere(
     is_simple = out is device is None and mesh._device is HOST and not settings.debug
     if is_simple and (whole := gathered_on_host(mesh, local, layout)) is not None:
         return whole
-    home = mesh._device if device is None else choose_device(mesh._link, device)
+    home = mesh._device if device is None else choose_device(mesh._comms, device)
     home.check_dtype(local.dtype)
     # A rank with a bad `out` still sends its part, so that nobody is left waiting for it.
     fault = None if out is None else _fault_of(out, local, layout, device)

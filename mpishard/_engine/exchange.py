@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 from mpishard._comm.mesh import DeviceMesh
+from mpishard._device.arrays import device_of, may_overlap
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
-from mpishard._device.selection import device_of, may_overlap
 from mpishard._engine.messages import (
     Parcel,
     all_gather_in_rounds,
@@ -39,12 +39,12 @@ def exchange(
 
     `strided`, the same on every rank, says that the source is not C-ordered and should be packed bit by bit.
     """
-    link, rank = mesh._link, mesh._link.rank
+    comms, rank = mesh._comms, mesh._comms.rank
     if is_local(source_layout, target_layout):
         if kept := plan_exchange(source_layout, target_layout, rank).kept:
             copy_into(target[(*kept[1], ...)], source[(*kept[0], ...)])
         return
-    with link.step(source.dtype, source_layout, target_layout):
+    with comms.step(source.dtype, source_layout, target_layout):
         rooted = before_broadcast(source_layout, target_layout)
         if strided:
             _carry_out(mesh, _in_small_messages(plan_exchange(source_layout, rooted, rank)), source, target)
@@ -53,7 +53,7 @@ def exchange(
         if rooted is not target_layout:
             roots = {axis: index for axis, index in rooted._owned if (axis, index) not in target_layout._owned}
             root = rank_of(list(roots.values()), tuple(mesh._shape[axis] for axis in roots))
-            transport = link.along(tuple(roots))
+            transport = comms.along(tuple(roots))
             if holds(target_layout, rank):
                 broadcast(transport, mesh._device, target, root)
 
@@ -64,10 +64,10 @@ def _in_small_messages(plan: Plan) -> Plan:
 
 
 def _move(mesh: DeviceMesh, source: Array, source_layout: Layout, target: Array, target_layout: Layout) -> None:
-    link, rank, device = mesh._link, mesh._link.rank, mesh._device
+    comms, rank, device = mesh._comms, mesh._comms.rank, mesh._device
     gathering = plan_gathering(source_layout, target_layout, rank)
     if gathering is not None and gathering.mesh_axes:
-        transport = link.along(gathering.mesh_axes)
+        transport = comms.along(gathering.mesh_axes)
         if not target.nbytes or not holds(source_layout, rank):
             return
         mine = device_of(source).clone(source) if may_overlap(source, target) else source
@@ -82,65 +82,65 @@ def _move(mesh: DeviceMesh, source: Array, source_layout: Layout, target: Array,
         return
     plan = plan_exchange(source_layout, target_layout, rank)
     scattering = plan_scattering(source_layout, target_layout)
-    if scattering is None or not 0 < sum(scattering[1].counts) * source.itemsize <= link.transport.limit(device):
+    if scattering is None or not 0 < sum(scattering[1].counts) * source.itemsize <= comms.transport.limit(device):
         _carry_out(mesh, plan, source, target)
         return
     root, runs = scattering
     if rank == root:
-        link.transport.scatter(packed(source), runs, root)
+        comms.transport.scatter(packed(source), runs, root)
         _carry_out(mesh, Plan((), (), plan.kept), source, target)
     else:
         # A rank that awaits a broadcast has a full target, but no part in the scatter.
         part = target if holds(target_layout, rank) else target[:0]
         landing = landing_for(part)
-        link.transport.scatter(landing, runs, root)
+        comms.transport.scatter(landing, runs, root)
         if landing is not part:
             copy_into(part, landing)
 
 
 def gathered_on_host(mesh: DeviceMesh, local: Array, layout: Layout) -> Array | None:
     """The whole array, the short way, where `exchange` would make this one Allgatherv too; else None."""
-    link = mesh._link
-    gathering = plan_gathering(layout, replicated(layout._shape, layout._mesh_shape), link.rank)
+    comms = mesh._comms
+    gathering = plan_gathering(layout, replicated(layout._shape, layout._mesh_shape), comms.rank)
     if gathering is None or gathering.runs is None or not gathering.mesh_axes:
         return None
-    if math.prod(layout._shape) * local.itemsize not in range(1, link.transport.limit(HOST) + 1):
+    if math.prod(layout._shape) * local.itemsize not in range(1, comms.transport.limit(HOST) + 1):
         return None
     whole = HOST.empty(layout._shape, local.dtype)
-    with link.step():
-        link.along(gathering.mesh_axes).all_gather(packed(local), whole, gathering.runs)
+    with comms.step():
+        comms.along(gathering.mesh_axes).all_gather(packed(local), whole, gathering.runs)
     return whole
 
 
 def fetch_slivers(mesh: DeviceMesh, source: Array, layout: Layout, plan: Plan, *details: object) -> list[Array]:
     """The plan's incoming pieces, each in a buffer of its own; what this rank already has stays where it is."""
-    device, link = mesh._device, mesh._link
+    device, comms = mesh._device, mesh._comms
     arrived, receives = [], []
     for peer, slices, dense in plan.receives:
         arrived.append(device.empty(tuple([part.stop - part.start for part in slices]), source.dtype))
         receives.append(Parcel(peer, arrived[-1], dense))
-    with link.step(source.dtype, layout, *details):
-        transfer(link.transport, device, parcels(plan.sends, source), receives)
+    with comms.step(source.dtype, layout, *details):
+        transfer(comms.transport, device, parcels(plan.sends, source), receives)
     return arrived
 
 
 def dealt_from_owner(mesh: DeviceMesh, source: Array, layout: Layout, target: Layout) -> Array:
     """This rank's block of an owned vector that `target` splits forwards over a line. Needs no plan, so no cache."""
-    link, bounds, owner = mesh._link, target._splits[0].bounds, layout._owned[0][1]
-    start, stop = bounds[link.rank : link.rank + 2]
+    comms, bounds, owner = mesh._comms, target._splits[0].bounds, layout._owned[0][1]
+    start, stop = bounds[comms.rank : comms.rank + 2]
     sends, receives = [], []
-    if link.rank == owner:
+    if comms.rank == owner:
         block = source[start:stop]
-        for peer in range(link.size):
+        for peer in range(comms.size):
             if peer != owner and bounds[peer] < bounds[peer + 1]:
                 sends.append(Parcel(peer, source[bounds[peer] : bounds[peer + 1]], True))
     else:
         block = mesh._device.empty((stop - start,), source.dtype)
         if start < stop:
             receives.append(Parcel(owner, block, True))
-    with link.step(source.dtype, layout, target):
+    with comms.step(source.dtype, layout, target):
         if sends or receives:
-            transfer(link.transport, mesh._device, sends, receives)
+            transfer(comms.transport, mesh._device, sends, receives)
     return block
 
 
@@ -155,7 +155,7 @@ def exchange_between_meshes(
     """The same onto another mesh of the same ranks."""
     target_ranks = {world_rank: rank for rank, world_rank in enumerate(target_mesh._world_ranks)}
     renumbering = tuple(target_ranks[world_rank] for world_rank in mesh._world_ranks)
-    with mesh._link.step(source.dtype, source_layout, target_layout, target_mesh._listed()):
+    with mesh._comms.step(source.dtype, source_layout, target_layout, target_mesh._listed()):
         _carry_out(mesh, plan_between_meshes(source_layout, target_layout, mesh._rank, renumbering), source, target)
 
 
@@ -166,7 +166,7 @@ def exchange_boxes(
     rank, device = mesh._rank, mesh._device
     wanted = box_of(layout, rank)
     sends, receives = [], []
-    with mesh._link.step(target.dtype, layout):
+    with mesh._comms.step(target.dtype, layout):
         for array, box in zip(arrays, (box for holder, box in boxes if holder == rank), strict=True):
             array = array if device_of(array) is HOST else device.adopt(array)
             for peer in ranks_meeting(layout, box):
@@ -177,7 +177,7 @@ def exchange_boxes(
         if holds(layout, rank):
             pieces = (piece_between(holder, wanted, box) for holder, box in boxes if holder != rank)
             receives = parcels(filter(None, pieces), target)
-        transfer(mesh._link.transport, device, sends, receives)
+        transfer(mesh._comms.transport, device, sends, receives)
 
 
 def _carry_out(mesh: DeviceMesh, plan: Plan, source: Array, target: Array) -> None:
@@ -189,4 +189,4 @@ def _carry_out(mesh: DeviceMesh, plan: Plan, source: Array, target: Array) -> No
         if kept is not None:
             copy_into(*kept)
             kept = None
-    transfer(mesh._link.transport, mesh._device, sends, parcels(plan.receives, target), kept)
+    transfer(mesh._comms.transport, mesh._device, sends, parcels(plan.receives, target), kept)

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
+from mpishard._device.arrays import device_of
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array, Device
-from mpishard._device.selection import device_of
 from mpishard._layout.boxes import Slices, chunks
 from mpishard._layout.plans import Piece, Runs
 

@@ -6,14 +6,14 @@ import numpy as np
 
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device import bridge
+from mpishard._device.arrays import device_of
 from mpishard._device.interface import Array, DType
-from mpishard._device.selection import device_of
 from mpishard._engine.agreement import check_same_request
+from mpishard._engine.combining import all_reduce
 from mpishard._engine.exchange import exchange, exchange_between_meshes
 from mpishard._engine.messages import copy_into
-from mpishard._engine.reduce import all_reduce
+from mpishard._layout.groups import ReductionGroup
 from mpishard._layout.layout import Layout, Split, holds, local_shape, make_layout, splitting_axes
-from mpishard._layout.teams import Team
 
 
 def allocate(mesh: DeviceMesh, layout: Layout, dtype: DType) -> Array:
@@ -21,7 +21,7 @@ def allocate(mesh: DeviceMesh, layout: Layout, dtype: DType) -> Array:
     mesh._device.check_dtype(dtype)
     if layout._partial:
         check_summable(dtype)
-    return mesh._device.empty(local_shape(layout, mesh._link.rank), dtype)
+    return mesh._device.empty(local_shape(layout, mesh._comms.rank), dtype)
 
 
 def check_summable(dtype: DType) -> None:
@@ -45,7 +45,7 @@ def relayout(
         _reduce_scatter(mesh, source, source_layout, target, target_layout, summed)
     elif summed and _without_partial(source_layout, summed) is target_layout and target.flags.c_contiguous:
         copy_into(target, source)
-        all_reduce(mesh, Team(summed), target, np.add, source_layout, target_layout)
+        all_reduce(mesh, ReductionGroup(summed), target, np.add, source_layout, target_layout)
     else:
         source, source_layout = summed_along(mesh, source, source_layout, summed, target_layout)
         exchange(mesh, source, source_layout, target, target_layout, strided)
@@ -74,7 +74,7 @@ def summed_along(
     if not mesh_axes:
         return local, layout
     total = device_of(local).clone(local)
-    all_reduce(mesh, Team(mesh_axes), total, np.add, layout, *details)
+    all_reduce(mesh, ReductionGroup(mesh_axes), total, np.add, layout, *details)
     return total, _without_partial(layout, mesh_axes)
 
 

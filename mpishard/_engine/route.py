@@ -14,8 +14,8 @@ class Route:
     def __init__(self, mesh: DeviceMesh, mesh_axes: tuple[int, ...], counts: Sequence[int], *details: object) -> None:
         self._mesh = mesh
         self._counts = counts
-        with mesh._link.step(mesh_axes, *details):
-            self._transport = mesh._link.along(mesh_axes)
+        with mesh._comms.step(mesh_axes, *details):
+            self._transport = mesh._comms.along(mesh_axes)
             self.arriving = self._transport.swap_counts(counts)
 
     def send(self, rows: Array) -> Array:
@@ -31,7 +31,7 @@ class Route:
         result = device.empty((sum(arriving), *rows.shape[1:]), rows.dtype)
         outgoing, incoming = _parcels(rows, leaving), _parcels(result, arriving)
         kept = (incoming.pop(here).view, outgoing.pop(here).view) if leaving[here] else None
-        with self._mesh._link.step(rows.dtype):
+        with self._mesh._comms.step(rows.dtype):
             transfer(self._transport, device, list(outgoing.values()), list(incoming.values()), kept)
         return result
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard._comm.mesh import DeviceMesh
+from mpishard._device.arrays import as_array, device_of
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array, DType
-from mpishard._device.selection import as_array, device_of
 from mpishard._engine.agreement import check_same_everywhere
 from mpishard._engine.relayout import allocate, relayout
 from mpishard._layout.boxes import Shape
@@ -96,7 +96,7 @@ def _read_on_root(mesh: DeviceMesh, arrays: Any, root: int) -> tuple[list[Array]
                 )
         return _Description(inputs[0].shape, inputs[0].dtype, tuple(not a.flags.c_contiguous for a in inputs))
 
-    return inputs, mesh._link.from_root(read, root)
+    return inputs, mesh._comms.from_root(read, root)
 
 
 def _send_out(

@@ -8,9 +8,9 @@ import numpy as np
 
 from mpishard._layout.boxes import Shape, Slices
 from mpishard._layout.caches import cached
+from mpishard._layout.derived import spread_from_owners, used_axes
 from mpishard._layout.layout import Layout, Split, largest_block, local_shape, make_layout, splitting_axes, with_splits
 from mpishard._layout.plans import Plan, is_local, plan_exchange
-from mpishard._layout.views import spread_from_owners, used_axes
 
 
 class Cell(NamedTuple):

@@ -11,11 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import NoDistributedForm, implements
-from mpishard._device.functions import on_blocks
-from mpishard._device.ufuncs import via_host
-from mpishard._layout.halos import MODES, Border, runs_of
+from mpishard._device.block_functions import on_blocks
+from mpishard._device.ufunc_loops import via_host
+from mpishard._layout.derived import as_slice, resized, with_axis
+from mpishard._layout.halo_plans import MODES, Border, runs_of
 from mpishard._layout.layout import Split, make_layout, splitting_axes, with_splits
-from mpishard._layout.views import as_slice, resized, with_axis
 from mpishard._ops.indexing import with_new_rows
 from mpishard._ops.operands import (
     aligned,

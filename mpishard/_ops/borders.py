@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpishard._array.distarray import DistArray
-from mpishard._layout.halos import MODES, Border
+from mpishard._layout.halo_plans import MODES, Border
 from mpishard._layout.placements import as_integer
 from mpishard._ops.assembly import pairs_for_axes
 from mpishard._ops.operands import everywhere

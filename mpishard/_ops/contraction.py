@@ -7,12 +7,12 @@ import numpy as np
 
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._device.interface import Array
+from mpishard._engine.combining import all_reduce
 from mpishard._engine.messages import packed
-from mpishard._engine.reduce import all_reduce
-from mpishard._layout.contraction import Contraction, Labels, plan_contraction
+from mpishard._layout.derived import with_axis
+from mpishard._layout.groups import ReductionGroup
 from mpishard._layout.layout import largest_block, local_shape
-from mpishard._layout.teams import Team
-from mpishard._layout.views import with_axis
+from mpishard._layout.product_plans import Contraction, Labels, plan_contraction
 from mpishard._ops.operands import aligned
 from mpishard._ops.scans import along
 
@@ -40,7 +40,7 @@ def contract(
     if plan.summed or not isinstance(total, np.ndarray):  # CuPy's einsum leaves orders that NumPy's does not
         total = packed(total)
     if plan.summed:
-        all_reduce(mesh, Team(plan.summed), total, np.add, *plan.operands)
+        all_reduce(mesh, ReductionGroup(plan.summed), total, np.add, *plan.operands)
     return wrap(total, plan.result, mesh)
 
 

@@ -10,9 +10,9 @@ from mpishard._array import detached
 from mpishard._array.distarray import DistArray
 from mpishard._array.registry import implements
 from mpishard._layout.broadcasting import narrowed
+from mpishard._layout.derived import resized
 from mpishard._layout.layout import make_layout, replicated, splitting_axes
 from mpishard._layout.requests import Placements, layout_for
-from mpishard._layout.views import resized
 from mpishard._ops.operands import as_ordered, assign, empty, lift_all
 
 

@@ -9,17 +9,17 @@ import numpy as np
 from mpishard._array import detached
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._comm.settings import settings
 from mpishard._device import bridge
+from mpishard._device.arrays import apart_from, is_array, may_overlap
 from mpishard._device.host import HOST, reading_rows_in_place
 from mpishard._device.interface import Array, DType
 from mpishard._device.pool import SMALLEST_BYTES
-from mpishard._device.selection import apart_from, is_array, may_overlap
-from mpishard._device.ufuncs import corrected
+from mpishard._device.ufunc_loops import corrected
 from mpishard._engine.exchange import fetch_slivers
 from mpishard._layout.broadcasting import align
 from mpishard._layout.layout import local_shape, replicated
 from mpishard._ops.operands import block_in, check_writeable, dnp, everywhere, finished, lift, mesh_of, plain, summed
+from mpishard._settings import settings
 
 _SCALARS = (int, float, complex, np.generic, str, bytes, type(None))
 _LARGE_BYTES = 1 << 20

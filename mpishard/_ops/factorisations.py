@@ -8,9 +8,9 @@ import numpy as np
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device.interface import Array
+from mpishard._layout.derived import with_axis
 from mpishard._layout.layout import Split, is_replicated, make_layout, replicated
 from mpishard._layout.requests import layout_for
-from mpishard._layout.views import with_axis
 from mpishard._ops.fallback import computed_once
 from mpishard._ops.operands import aligned, c_ordered, dnp, lift_all, summed
 

@@ -9,13 +9,13 @@ from mpishard._array import detached
 from mpishard._array.distarray import DistArray, read_only, wrap
 from mpishard._array.registry import FALLBACK, implements
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._comm.settings import settings
+from mpishard._device.arrays import is_array
 from mpishard._device.host import HOST
-from mpishard._device.selection import is_array
 from mpishard._engine.scatter import scatter
 from mpishard._layout.layout import is_replicated
 from mpishard._layout.placements import Replicate
 from mpishard._ops.operands import assign, check_writeable, everywhere, finished, lift, mesh_of
+from mpishard._settings import settings
 
 # Every rank would write the same file.
 _WRITERS = (np.savetxt, np.savez, np.savez_compressed)
@@ -114,7 +114,7 @@ def computed_once(mesh: DeviceMesh, compute: Callable[[], Any]) -> Any:
             *scatter(mesh, arrays[value.number] if arrays else None, [Replicate()] * len(mesh._shape), None, 0), mesh
         )
 
-    return _mapped(mesh._link.from_root(lambda: _mapped(compute(), deferred), 0), delivered)
+    return _mapped(mesh._comms.from_root(lambda: _mapped(compute(), deferred), 0), delivered)
 
 
 @implements(np.ndarray.item)

@@ -9,10 +9,10 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import NoDistributedForm, implements
-from mpishard._device.fourier import Transform, result_dtype, transform
-from mpishard._device.selection import may_overlap
+from mpishard._device.arrays import may_overlap
+from mpishard._device.block_transforms import Transform, result_dtype, transform
+from mpishard._layout.derived import with_axis, with_whole_axes
 from mpishard._layout.layout import Layout, Split
-from mpishard._layout.views import with_axis, with_whole_axes
 from mpishard._ops.operands import aligned, axes_of, empty, finished, lift, mesh_of
 
 

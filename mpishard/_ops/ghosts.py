@@ -5,9 +5,9 @@ from typing import Any
 
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._device.interface import Array
-from mpishard._engine.halo import Neighbourhood
+from mpishard._engine.neighbourhood import Neighbourhood
 from mpishard._layout.boxes import box_shape, slices_within
-from mpishard._layout.halos import plan_halo
+from mpishard._layout.halo_plans import plan_halo
 from mpishard._layout.layout import box_of
 from mpishard._ops.borders import borders_for, constants_for
 from mpishard._ops.operands import assign, summed

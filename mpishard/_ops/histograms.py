@@ -8,12 +8,12 @@ import numpy as np
 from mpishard._array.distarray import DistArray
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
-from mpishard._device.functions import on_blocks
+from mpishard._device.block_functions import on_blocks
 from mpishard._device.interface import Array
-from mpishard._engine.reduce import all_reduce
+from mpishard._engine.combining import all_reduce
 from mpishard._layout.broadcasting import best_layout
+from mpishard._layout.groups import ReductionGroup
 from mpishard._layout.layout import splitting_axes
-from mpishard._layout.teams import Team
 from mpishard._ops.elementwise import elementwise
 from mpishard._ops.operands import aligned, everywhere, finished, lift, lift_all, mesh_of, on_host
 
@@ -30,8 +30,8 @@ def _samples(a: Any, weights: Any, *others: Any) -> tuple[DistArray, Array | Non
 
 
 def _added_up(counts: Array, x: DistArray) -> DistArray:
-    team = Team(tuple(sorted([*splitting_axes(x._layout), *dict(x._layout._owned)])))
-    all_reduce(x._mesh, team, counts, np.add, counts.shape, x._layout)
+    group = ReductionGroup(tuple(sorted([*splitting_axes(x._layout), *dict(x._layout._owned)])))
+    all_reduce(x._mesh, group, counts, np.add, counts.shape, x._layout)
     return everywhere(counts, x._mesh)
 
 

@@ -10,12 +10,12 @@ import numpy as np
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import implements
 from mpishard._device import bridge
+from mpishard._device.arrays import as_array, is_array
 from mpishard._device.interface import Array
-from mpishard._device.selection import as_array, is_array
 from mpishard._layout.boxes import Shape
 from mpishard._layout.broadcasting import best_layout, narrowed
+from mpishard._layout.derived import split_from_lengths, used_axes, with_axis
 from mpishard._layout.layout import Layout, Split, holds, local_shape, with_splits
-from mpishard._layout.views import split_from_lengths, used_axes, with_axis
 from mpishard._ops.elementwise import update
 from mpishard._ops.keys import Key, parse, simple_key
 from mpishard._ops.lookup import rows_at, sharing_axes, write_rows
@@ -97,7 +97,7 @@ def with_new_rows(x: DistArray, block: Array) -> DistArray:
     """The array in which each rank holds `block`, of any length along axis 0, in place of its block of `x`."""
     mesh, split = x._mesh, x._layout._splits[0]
     if split.mesh_axes or x._layout._owned:
-        lengths = mesh._link.from_each(lambda: len(block) if holds(x._layout, mesh._rank) else None, x._layout)
+        lengths = mesh._comms.from_each(lambda: len(block) if holds(x._layout, mesh._rank) else None, x._layout)
         split = split_from_lengths(split, mesh._shape, lengths)
     else:
         split = Split.whole(len(block))

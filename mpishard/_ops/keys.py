@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpishard._array.distarray import DistArray
-from mpishard._device.selection import as_array, is_array
+from mpishard._device.arrays import as_array, is_array
 from mpishard._layout.boxes import Shape
-from mpishard._layout.views import BasicKey
+from mpishard._layout.derived import BasicKey
 
 
 class Key(NamedTuple):

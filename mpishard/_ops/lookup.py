@@ -14,8 +14,8 @@ from mpishard._array.distarray import DistArray
 from mpishard._device import bridge
 from mpishard._device.interface import Array
 from mpishard._engine.route import Route
+from mpishard._layout.derived import used_axes
 from mpishard._layout.layout import holds
-from mpishard._layout.views import used_axes
 from mpishard._ops.operands import origin
 
 

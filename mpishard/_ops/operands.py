@@ -10,20 +10,20 @@ from mpishard._array import detached
 from mpishard._array.distarray import DistArray, common_mesh, wrap
 from mpishard._array.registry import NoDistributedForm
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._comm.settings import settings
 from mpishard._device import bridge
+from mpishard._device.arrays import apart_from, as_array, is_array
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array, DType
-from mpishard._device.selection import apart_from, as_array, is_array
 from mpishard._engine.agreement import check_same_everywhere
 from mpishard._engine.exchange import exchange
 from mpishard._engine.messages import packed
 from mpishard._engine.relayout import allocate, summed_along
 from mpishard._layout.boxes import Shape, box_shape
 from mpishard._layout.broadcasting import narrowed
+from mpishard._layout.derived import spread_from_owners, with_whole_axes
 from mpishard._layout.layout import Layout, Split, box_of, holds, is_replicated, local_shape, replicated, with_splits
 from mpishard._layout.plans import is_local, plan_exchange
-from mpishard._layout.views import spread_from_owners, with_whole_axes
+from mpishard._settings import settings
 
 NO_VALUE: Any = np._NoValue  # NumPy's own default, which callers pass on
 dnp: Any = np  # for calls that NumPy hands back to us, where its type stubs promise an ndarray

@@ -14,10 +14,10 @@ from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
+from mpishard._engine.combining import sum_of_scalars
 from mpishard._engine.exchange import dealt_from_owner, fetch_slivers
-from mpishard._engine.reduce import sum_of_scalars
-from mpishard._layout.contraction import Labels
 from mpishard._layout.plans import plan_exchange
+from mpishard._layout.product_plans import Labels
 from mpishard._ops.contraction import contract, unstretched
 from mpishard._ops.operands import dnp, finished, lift, lift_all, mesh_of
 from mpishard._ops.reshaping import flattened, reshaped

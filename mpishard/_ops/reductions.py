@@ -11,12 +11,12 @@ from numpy.lib.array_utils import normalize_axis_index
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
-from mpishard._device.functions import on_blocks
+from mpishard._device.block_functions import on_blocks
 from mpishard._device.interface import Array
+from mpishard._engine.combining import all_reduce, sum_of_scalars
 from mpishard._engine.messages import packed
-from mpishard._engine.reduce import all_reduce, sum_of_scalars
+from mpishard._layout.groups import group_for, one_per_block, reduced
 from mpishard._layout.layout import local_shape, splitting_axes
-from mpishard._layout.teams import one_per_block, reduced, team_for
 from mpishard._ops.operands import (
     NO_VALUE,
     axes_of,
@@ -49,7 +49,7 @@ def reduced_by(
         return wrap(mesh._device.xp.full(shape, identity, identity.dtype), layout, mesh)
     totals = block_totals(x, axes, lambda block: bridge.reduce(ufunc, block, axes, dtype))._local
     block = packed(totals).reshape(shape) if totals.size else mesh._device.empty(shape, totals.dtype)
-    all_reduce(mesh, team_for(x._layout, axes, not layout._shape), block, ufunc, ufunc.__name__, x._layout)
+    all_reduce(mesh, group_for(x._layout, axes, not layout._shape), block, ufunc, ufunc.__name__, x._layout)
     return wrap(block, layout, mesh)
 
 

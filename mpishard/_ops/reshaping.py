@@ -11,8 +11,8 @@ from mpishard._array.registry import implements
 from mpishard._device.interface import Array
 from mpishard._engine.exchange import exchange
 from mpishard._layout.boxes import Shape
+from mpishard._layout.derived import merged_axes, reshaped_in_place, split_on_one_axis
 from mpishard._layout.layout import Layout, local_shape, replicated, splitting_axes
-from mpishard._layout.views import merged_axes, reshaped_in_place, split_on_one_axis
 from mpishard._ops.lookup import rows_at
 from mpishard._ops.operands import aligned, empty, positions, summed, view_of
 
@@ -54,7 +54,7 @@ def _numpy_may_view(x: DistArray, shape: Shape, is_spaced: bool) -> bool:
         fits = all(abs(block.strides[left]) <= _extent(block, right) for left, right in pairs)
     else:
         fits = not is_spaced and all(block.strides[a] == block.strides[b] * block.shape[b] for a, b in pairs)
-    return x._mesh._link.holds_everywhere(fits, x._layout, shape)
+    return x._mesh._comms.holds_everywhere(fits, x._layout, shape)
 
 
 def _extent(block: Array, axis: int) -> int:
@@ -68,7 +68,7 @@ def _is_fortran(x: DistArray, order: Any) -> bool:
     if order not in ("A", "K") or len(long_axes) < 2:
         return bool(order == "F")
     # Blocks that are one element thick say nothing by their strides.
-    if any(max(split.sizes) == 1 for split in long_axes) or not x._mesh._link.holds_everywhere(
+    if any(max(split.sizes) == 1 for split in long_axes) or not x._mesh._comms.holds_everywhere(
         detached.is_in_c_order(x._local), x._layout
     ):
         raise ValueError(f"order={order!r} follows memory, in which this array has no order; use 'C' or 'F'")
@@ -99,7 +99,7 @@ def _can_view(x: DistArray, shape: Shape, is_spaced: bool) -> bool:
         return True
     block = x._local
     fits = not block.size or all(block.strides[left] == block.strides[right] * x.shape[right] for left, right in pairs)
-    return x._mesh._link.holds_everywhere(fits and not is_spaced, x._layout, shape)
+    return x._mesh._comms.holds_everywhere(fits and not is_spaced, x._layout, shape)
 
 
 def _moved(x: DistArray, shape: Shape) -> DistArray:
@@ -147,7 +147,7 @@ def ravel(a: DistArray, order: Any = "C") -> DistArray:
     long_axes = [axis for axis, length in enumerate(x.shape) if length > 1]
     is_spaced = bool(long_axes and x._local.size and x._local.strides[long_axes[-1]] != x.itemsize)
     if len(long_axes) == 1:  # with no axes to merge, the ranks would not compare their strides
-        return _view_or_copy(x, (x.size,), None if x._mesh._link.holds_everywhere(not is_spaced, x._layout) else True)
+        return _view_or_copy(x, (x.size,), None if x._mesh._comms.holds_everywhere(not is_spaced, x._layout) else True)
     return _view_or_copy(x, (x.size,), None, is_spaced)
 
 

@@ -10,13 +10,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import implements
 from mpishard._device import bridge
-from mpishard._device.selection import device_of
-from mpishard._device.ufuncs import corrected
-from mpishard._engine.halo import Neighbourhood
+from mpishard._device.arrays import device_of
+from mpishard._device.ufunc_loops import corrected
+from mpishard._engine.combining import exclusive_scan
 from mpishard._engine.messages import packed
-from mpishard._engine.reduce import exclusive_scan
-from mpishard._layout.halos import Border, plan_halo
-from mpishard._layout.teams import team_for
+from mpishard._engine.neighbourhood import Neighbourhood
+from mpishard._layout.groups import group_for
+from mpishard._layout.halo_plans import Border, plan_halo
 from mpishard._ops.operands import NO_VALUE, dnp, empty, finished, lift, lift_all, mesh_of, on_host, with_whole
 from mpishard._ops.reductions import loop_dtype
 from mpishard._ops.reshaping import flattened
@@ -38,7 +38,7 @@ def accumulate_with(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = Non
         x = with_whole(x, [axis])
     block = bridge.accumulate(ufunc, x._local, axis, dtype)
     total = device_of(block).clone(block[along(axis, slice(-1, None))])
-    carry = exclusive_scan(x._mesh, team_for(x._layout, (axis,)), total, ufunc, ufunc.__name__, x._layout)
+    carry = exclusive_scan(x._mesh, group_for(x._layout, (axis,)), total, ufunc, ufunc.__name__, x._layout)
     if carry is not None:
         corrected(ufunc)(carry, block, out=block)
     return finished(wrap(block, x._layout, x._mesh), out)

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
-from mpishard._device.selection import as_array
+from mpishard._device.arrays import as_array
 from mpishard._layout.layout import Split, box_of, with_splits
 from mpishard._ops.indexing import write_selected
 from mpishard._ops.keys import parse

@@ -11,13 +11,13 @@ from numpy.lib.array_utils import normalize_axis_index
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
-from mpishard._device.functions import on_blocks
+from mpishard._device.block_functions import on_blocks
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
-from mpishard._engine.reduce import all_reduce, exclusive_scan
+from mpishard._engine.combining import all_reduce, exclusive_scan
 from mpishard._engine.route import Route
+from mpishard._layout.groups import ReductionGroup
 from mpishard._layout.layout import Split, is_replicated, make_layout, replicated, splitting_axes, with_splits
-from mpishard._layout.teams import Team
 from mpishard._ops.elementwise import elementwise
 from mpishard._ops.indexing import with_new_rows
 from mpishard._ops.operands import (
@@ -49,10 +49,10 @@ def _cuts(x: DistArray, below: Array, not_above: Array) -> list[int]:
     Values equal to a splitter are dealt out in array order, which keeps the blocks even and the sort stable.
     """
     mesh, split = x._mesh, x._layout._splits[0]
-    team, equal = Team(split.mesh_axes), not_above - below
+    group, equal = ReductionGroup(split.mesh_axes), not_above - below
     all_below = below.copy()
-    all_reduce(mesh, team, all_below, np.add)
-    equal_before = exclusive_scan(mesh, team, equal, np.add)
+    all_reduce(mesh, group, all_below, np.add)
+    equal_before = exclusive_scan(mesh, group, equal, np.add)
     wanted = np.array(split.bounds[1:-1], np.int64) - all_below - (0 if equal_before is None else equal_before)
     return [0, *np.maximum.accumulate(below + np.clip(wanted, 0, equal)).tolist(), x._local.size]
 

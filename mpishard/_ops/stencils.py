@@ -7,18 +7,19 @@ import numpy as np
 
 from mpishard._array import detached
 from mpishard._array.distarray import DistArray
-from mpishard._comm.settings import overridden
+from mpishard._device.arrays import is_array, may_overlap
 from mpishard._device.host import HOST, keep_temporaries_mapped, reading_rows_in_place
 from mpishard._device.interface import Array
-from mpishard._device.selection import is_array, may_overlap
-from mpishard._engine.halo import Neighbourhood
+from mpishard._engine.neighbourhood import Neighbourhood
 from mpishard._layout.boxes import Shape
 from mpishard._layout.broadcasting import best_layout
-from mpishard._layout.halos import Border, Strip, plan_halo, strips
+from mpishard._layout.derived import indexed
+from mpishard._layout.halo_plans import Border, plan_halo
 from mpishard._layout.layout import Layout, box_of, placements_of
-from mpishard._layout.views import indexed
+from mpishard._layout.strips import Strip, strips
 from mpishard._ops.borders import borders_for, constants_for
 from mpishard._ops.operands import aligned, assign, check_writeable, empty, lift, mesh_of, on_host
+from mpishard._settings import overridden
 
 _STRIP_BYTES = 384 << 10  # a few temporaries of this size stay in a core's cache
 
@@ -78,7 +79,7 @@ def stencil(
 
     keep_temporaries_mapped()
     with reading_rows_in_place(x._local.shape[-1]):
-        results, is_tuple = mesh._link.agreed(run, target)
+        results, is_tuple = mesh._comms.agreed(run, target)
     for given, result in zip(outs, results, strict=False):
         if result is not given:
             assign(given, result)

@@ -9,12 +9,12 @@ import numpy as np
 
 from mpishard._array.distarray import DistArray, read_only, wrap
 from mpishard._array.registry import FALLBACK, IMPLEMENTATIONS, NoDistributedForm, dispatch, implements
-from mpishard._device.functions import on_blocks
+from mpishard._device.arrays import is_array, may_overlap
+from mpishard._device.block_functions import on_blocks
 from mpishard._device.interface import Array
-from mpishard._device.selection import is_array, may_overlap
-from mpishard._device.ufuncs import via_host
+from mpishard._device.ufunc_loops import via_host
+from mpishard._layout.derived import with_axis
 from mpishard._layout.layout import Split
-from mpishard._layout.views import with_axis
 from mpishard._ops import reductions, scans, selection
 from mpishard._ops.elementwise import call_ufunc, elementwise, update
 from mpishard._ops.operands import (
@@ -251,7 +251,7 @@ def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
             return False
         return bool(on_blocks(np.shares_memory, first, second))
 
-    return any(mesh_of(a, b)._link.from_each(overlap))
+    return any(mesh_of(a, b)._comms.from_each(overlap))
 
 
 def _register_metadata(func: Any) -> None:

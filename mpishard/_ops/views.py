@@ -13,9 +13,9 @@ from mpishard._array import detached
 from mpishard._array.distarray import DistArray, read_only
 from mpishard._array.registry import implements
 from mpishard._layout.broadcasting import narrowed, stretched
+from mpishard._layout.derived import BasicKey, indexed, permuted, with_whole_axes
 from mpishard._layout.layout import Layout, Split, local_shape, make_layout, replicated
 from mpishard._layout.plans import is_local
-from mpishard._layout.views import BasicKey, indexed, permuted, with_whole_axes
 from mpishard._ops.operands import aligned, axes_of, everywhere, lift, lift_all, mesh_of, origin, summed, view_of
 
 

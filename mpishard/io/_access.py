@@ -45,15 +45,15 @@ class Access:
 
     def from_root(self, compute: Callable[[], T]) -> T:
         with self._noting_failure():
-            return self.mesh._link.from_root(lambda: self._explained(compute), 0)
+            return self.mesh._comms.from_root(lambda: self._explained(compute), 0)
 
     def from_each(self, compute: Callable[[], T]) -> list[T]:
         with self._noting_failure():
-            return self.mesh._link.from_each(lambda: self._explained(compute))
+            return self.mesh._comms.from_each(lambda: self._explained(compute))
 
     def agreed(self, compute: Callable[[], T]) -> T:
         with self._noting_failure():
-            return self.mesh._link.agreed(lambda: self._explained(compute))
+            return self.mesh._comms.agreed(lambda: self._explained(compute))
 
     def reach(self, path: Path, find: Callable[[], T]) -> T:
         """Like `agreed`, for finding on every rank what root has just found or made at `path`."""

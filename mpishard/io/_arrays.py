@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol, cast
 import numpy as np
 
 from mpishard._array.distarray import DistArray
-from mpishard._comm.callsite import stack_level_of_user
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
+from mpishard._comm.monitor.callsite import stack_level_of_user
 from mpishard._layout.requests import Placements, layout_for
 from mpishard.io._access import Access, PathLike, as_path, optional
 from mpishard.io._caches import refresh
@@ -108,7 +108,7 @@ def load(
             source = open_everywhere(access, stack, partial(format_.open_array, access.path), name)
             version.check_current()
             values = access.agreed(partial(Unpacked, source)) if decode and source.attributes else source
-            layout = mesh._link.agreed(lambda: layout_for(shape_of(source), mesh._shape, placements))
+            layout = mesh._comms.agreed(lambda: layout_for(shape_of(source), mesh._shape, placements))
             with progress_bar(access, progress, source.nbytes) as bar:
                 x = read_array(access, values, layout, bar)
             if source.is_held:
@@ -155,7 +155,7 @@ def _begin(
         refresh(as_path(path))
         return format_.name, name, decode
 
-    requests = mesh._link.from_each(request)
+    requests = mesh._comms.from_each(request)
     for rank, asked in enumerate(requests):
         if asked != requests[0]:
             raise ValueError(

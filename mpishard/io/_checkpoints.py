@@ -15,7 +15,7 @@ import numpy as np
 
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
-from mpishard._device.selection import as_array, device_of
+from mpishard._device.arrays import as_array, device_of
 from mpishard._engine.agreement import check_same_everywhere, check_same_request
 from mpishard._layout.layout import Layout, on_one_rank, replicated
 from mpishard._layout.requests import layout_for
@@ -67,7 +67,7 @@ def save_checkpoint(dir: PathLike, state: Mapping[Any, Any], *, progress: bool =
         progress: show a bar on mesh rank 0.
     """
     mesh = next((array._mesh for array in distributed_within(state)), None) or mesh_or_default(None)
-    access = Access(mesh, "save the checkpoint", mesh._link.agreed(lambda: as_path(dir)))
+    access = Access(mesh, "save the checkpoint", mesh._comms.agreed(lambda: as_path(dir)))
     tree, arrays = _take_apart(mesh, state)
     directory = access.path
     access.from_root(lambda: _make_folder(directory))
@@ -124,10 +124,10 @@ def _take_apart(mesh: DeviceMesh, state: object) -> tuple[Any, list[tuple[Entry,
             raise TypeError(f"state must be a dict, not a {type(state).__name__}; wrap it in one")
         return encoded(state, entry_for)
 
-    tree = mesh._link.agreed(encode)
+    tree = mesh._comms.agreed(encode)
     mine = {key: found[key][0] for key in sorted(found, key=in_order)}
-    roots = mesh._link.from_root(lambda: mine, 0)
-    mesh._link.agreed(lambda: _check_same_arrays(roots, mine, mesh._rank))
+    roots = mesh._comms.from_root(lambda: mine, 0)
+    mesh._comms.agreed(lambda: _check_same_arrays(roots, mine, mesh._rank))
     check_same_request(mesh, f"values with checksum {zlib.crc32(json.dumps(tree, sort_keys=True).encode()):08x}")
     arrays = []
     for number, (key, entry) in enumerate(mine.items()):
@@ -195,7 +195,7 @@ def load_checkpoint(
         ValueError: on every rank, if it is damaged.
     """
     mesh = mesh_or_default(mesh)
-    access = Access(mesh, "load the checkpoint", mesh._link.agreed(lambda: as_path(dir)))
+    access = Access(mesh, "load the checkpoint", mesh._comms.agreed(lambda: as_path(dir)))
     return load_one_version(
         access, lambda: [access.path / MANIFEST], lambda attempt, _: _read_state(attempt, placements, progress)
     )
@@ -215,7 +215,7 @@ def _read_state(access: Access, placements: NestedPlacements, progress: bool) ->
         return {key: saved_layout(entry, mesh._shape) for key, entry in distributed.items()}, nbytes
 
     saved, nbytes = access.agreed(survey)
-    layouts = mesh._link.agreed(lambda: _with_asked(saved, placements))
+    layouts = mesh._comms.agreed(lambda: _with_asked(saved, placements))
     with progress_bar(access, progress, nbytes) as bar:
 
         def array_for(key: Key, entry: Entry) -> Any:

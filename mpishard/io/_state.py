@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mpishard._array.distarray import DistArray
-from mpishard._device.selection import is_array
+from mpishard._device.arrays import is_array
 from mpishard._layout.boxes import Shape
 from mpishard._layout.layout import Layout, placements_of
 from mpishard._layout.placements import Owned, Partial, Placement, Replicate, Shard

@@ -64,7 +64,7 @@ def read_array(access: Access, source: Source, layout: Layout, bar: Bar) -> Dist
     mesh = access.mesh
     # A GPU holds only its own byte order.
     dtype = source.dtype if mesh._device is HOST or source.dtype.isnative else source.dtype.newbyteorder("=")
-    local = mesh._link.agreed(lambda: allocate(mesh, layout, dtype), dtype, layout)
+    local = mesh._comms.agreed(lambda: allocate(mesh, layout, dtype), dtype, layout)
     if source.nbytes:
         readers = zeroed_but_first(mesh, local, layout)
         if source.is_transposed:
@@ -167,8 +167,8 @@ def _sent_to_root(mesh: DeviceMesh, sender: int, data: HostArray | None, length:
     elif sender and mesh._rank == 0:
         data = HOST.empty((length,), np.dtype(np.uint8))
         receives.append(Parcel(sender, data, dense=True))
-    with mesh._link.step(sender, length):
-        transfer(mesh._link.transport, HOST, sends, receives)
+    with mesh._comms.step(sender, length):
+        transfer(mesh._comms.transport, HOST, sends, receives)
     return data
 
 
@@ -189,8 +189,8 @@ def _collected(mesh: DeviceMesh, local: Array, layout: Layout, tiles: dict[int, 
         receives = parcels(filter(None, [piece_between(peer, tile, box_of(layout, peer)) for peer in holders]), values)
         if (common := intersect(tile, held)) is not None:
             kept = part_in(values, tile, common), part_in(local, held, common)
-    with mesh._link.step(local.dtype, layout):
-        transfer(mesh._link.transport, mesh._device, sends, receives, kept)
+    with mesh._comms.step(local.dtype, layout):
+        transfer(mesh._comms.transport, mesh._device, sends, receives, kept)
     return values
 
 

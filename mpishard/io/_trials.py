@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 
 from mpishard._array.distarray import DistArray, wrap
-from mpishard._comm.callsite import stack_level_of_user
+from mpishard._comm.monitor.callsite import stack_level_of_user
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array, DType
 from mpishard._engine.messages import copy_into

@@ -14,15 +14,15 @@ from mpishard._array import detached
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.whole import distribute
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
-from mpishard._comm.settings import settings
+from mpishard._device.arrays import as_array, is_array
 from mpishard._device.interface import Array
-from mpishard._device.selection import as_array, is_array
 from mpishard._engine.relayout import zeroed_but_first
 from mpishard._layout.layout import holds
 from mpishard._layout.requests import Placements, layout_for
 from mpishard._ops import operands
 from mpishard._ops.creation import as_shape
 from mpishard._ops.operands import as_ordered, assign, dnp, holds_distributed, on_host, positions, stacked
+from mpishard._settings import settings
 
 Maker = TypeVar("Maker", bound=Callable[..., Any])
 
@@ -174,7 +174,7 @@ def array(
         order == "C"
         and not copy
         and x is given
-        and not x._mesh._link.holds_everywhere(x._local.flags.c_contiguous, x._layout)
+        and not x._mesh._comms.holds_everywhere(x._local.flags.c_contiguous, x._layout)
     ):
         x = x.copy()
     if copy is False and x is not object:
@@ -199,7 +199,7 @@ def ascontiguousarray(a: Any, dtype: Any = None, **where: Any) -> DistArray:
     result = array(a, dtype, copy=None if is_its_own else True, order="C", ndmin=1, **where)
     if isinstance(a, DistArray) and result.dtype == a.dtype and not where:
         is_dense = a._local.flags.c_contiguous or detached.may_be_reordered(a._local)
-        if a._mesh._link.holds_everywhere(is_dense, a._layout):
+        if a._mesh._comms.holds_everywhere(is_dense, a._layout):
             detached.mark(result, a._local, "ascontiguousarray")
     return result
 

@@ -9,16 +9,16 @@ import numpy as np
 
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
-from mpishard._comm.settings import settings
+from mpishard._device.arrays import device_of
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
-from mpishard._device.selection import device_of
+from mpishard._layout.derived import reshaped_in_place
 from mpishard._layout.layout import Split, box_of, make_layout
 from mpishard._layout.requests import Placements
-from mpishard._layout.views import reshaped_in_place
 from mpishard._ops.creation import as_shape
 from mpishard._ops.operands import aligned, assign, dnp, lift, mesh_of, on_host
 from mpishard._ops.reshaping import copy_flat, reshaped
+from mpishard._settings import settings
 from mpishard.numpy._creation import built
 
 _BLOCK = 1 << 15  # elements of the flat index that share a stream. Part of the streams' definition: never change it.
@@ -249,7 +249,7 @@ class Generator:
                 _draw_blocks(draw_block, values, start)
             return values
 
-        values = wrap(mesh._link.agreed(draw, flat), flat, mesh)
+        values = wrap(mesh._comms.agreed(draw, flat), flat, mesh)
         return built(shape, values.dtype, mesh, placements, lambda x: copy_flat(values, x))
 
     def __getattr__(self, name: str) -> Callable[..., Any]:

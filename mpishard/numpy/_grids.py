@@ -8,11 +8,11 @@ import numpy as np
 
 from mpishard._array.distarray import DistArray
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._comm.settings import settings
 from mpishard._layout.layout import Split, with_splits
 from mpishard._layout.requests import Placements, layout_for
 from mpishard._ops.creation import as_shape, grids_of
 from mpishard._ops.operands import assign, empty, lift
+from mpishard._settings import settings
 from mpishard.numpy._creation import arange, mesh_for, plain_on_blocks
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from mpishard._array.distarray import DistArray, common_mesh, moved
 from mpishard._comm.mesh import DeviceMesh
+from mpishard._device.arrays import as_array
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
-from mpishard._device.selection import as_array
 from mpishard._layout.layout import Layout, box_of, local_slices, make_layout
 
 __tracebackhide__ = True
@@ -73,12 +73,12 @@ def _compare(
         mismatch = _first_mismatch(checked_operands(), agree, None, 0)
         mismatches = [mismatch] if mismatch else []
     else:
-        operands = mesh._link.agreed(checked_operands)
+        operands = mesh._comms.agreed(checked_operands)
         operands = [HOST.adopt(v.unshard()) if isinstance(v, DistArray) and not v.ndim else v for v in operands]
         leader = next((v._layout for v in operands if isinstance(v, DistArray)), None)
         layout = leader and make_layout(leader._mesh_shape, leader._splits, (), leader._owned)
         shards = [_shard(value, layout, mesh) for value in operands]
-        found = mesh._link.from_each(lambda: _first_mismatch(shards, agree, layout, mesh._rank))
+        found = mesh._comms.from_each(lambda: _first_mismatch(shards, agree, layout, mesh._rank))
         mismatches = sorted(filter(None, found))
     if mismatches:
         first = mismatches[0]

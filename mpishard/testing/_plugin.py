@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import pytest
 
 from mpishard._comm import runtime
-from mpishard._comm.settings import settings
 from mpishard._layout.drawing import describe_ranks
+from mpishard._settings import settings
 
 _PATIENCE_SECONDS = 0.5  # before telling the others that this rank makes no more collective calls in this test
 # A rank stuck in one of the user's own MPI calls cannot be told from a slow one, except by waiting.
@@ -25,7 +25,7 @@ class _Outcome(NamedTuple):
 
 
 def has_world_mesh() -> bool:
-    from mpishard._comm.watchdog import watchdog
+    from mpishard._comm.monitor.watchdog import watchdog
 
     return any(len(progress.world_ranks) == watchdog().world_size for progress in watchdog().watched)
 
@@ -51,7 +51,7 @@ def start(session: pytest.Session, report: pytest.TestReport | None) -> "Lockste
 
 class Lockstep:
     def __init__(self, rank: int) -> None:
-        from mpishard._comm.watchdog import watchdog
+        from mpishard._comm.monitor.watchdog import watchdog
 
         self.rank = rank
         self._failures: list[str] = []

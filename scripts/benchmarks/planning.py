@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import mpishard as ms
-from mpishard._layout import broadcasting, caches, halos, layout, plans, requests, teams, views
+from mpishard._layout import broadcasting, caches, derived, groups, halo_plans, layout, plans, requests
 
 Steps = tuple[Callable[[], tuple[Any, ...]], Callable[..., object]]  # make the layouts; plan with them
 
@@ -27,16 +27,16 @@ def operations(ranks: int) -> dict[str, Steps]:
         return requests.layout_for(cube, pencils, [ms.Shard(axis) for axis in axes])
 
     def shifted(start: int, stop: int) -> ms.Layout:
-        return views.indexed(rows(), (slice(start, stop).indices(line[0]),), rank)[0]
+        return derived.indexed(rows(), (slice(start, stop).indices(line[0]),), rank)[0]
 
-    border = (halos.Border(1, 1, "wrap"),) * 3
+    border = (halo_plans.Border(1, 1, "wrap"),) * 3
     return {
-        "halo exchange": (lambda: (pencil(0, 1),), lambda a: halos.plan_halo(a, a, ((-1, 1),) * 3, border, rank)),
+        "halo exchange": (lambda: (pencil(0, 1),), lambda a: halo_plans.plan_halo(a, a, ((-1, 1),) * 3, border, rank)),
         "shifted slice": (
             lambda: (shifted(2, line[0]), shifted(0, -2)),
             lambda a, b: broadcasting.align((a, b), None, rank),
         ),
-        "a reduction's team": (lambda: (shifted(9, line[0]),), lambda a: teams.team_for(a, (0, 1), True)),
+        "a reduction's group": (lambda: (shifted(9, line[0]),), lambda a: groups.group_for(a, (0, 1), True)),
         "pencil transpose": (lambda: (pencil(0, 1), pencil(0, 2)), lambda a, b: plans.plan_exchange(a, b, rank)),
         "unshard": (lambda: (rows(), layout.replicated(line, (ranks,))), lambda a, b: plans.plan_gathering(a, b, rank)),
     }

@@ -30,7 +30,7 @@ class Post:
 
 
 def test_one_departure_reaches_all_and_an_exit_costs_few_messages(rng):
-    from mpishard._comm.departures import Departures, Notice
+    from mpishard._comm.monitor.departures import Departures, Notice
 
     size = 2000
     post = Post(size)

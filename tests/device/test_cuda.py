@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import mpishard as ms
-from mpishard._comm.devices import choose_device
-from mpishard._device import selection
+from mpishard._comm.device_choice import choose_device
+from mpishard._device import binding
 from mpishard.testing import assert_array_equal
 from tests.support.arrays import host, numbered, on_device
 
@@ -117,11 +117,11 @@ def test_moving_between_devices(mesh, emulated):
 
 def test_one_rank_without_a_gpu(mesh, emulated, monkeypatch):
     if mesh.rank == mesh.size - 1:
-        monkeypatch.setattr(selection, "_bound", [])
+        monkeypatch.setattr(binding, "_bound", [])
         monkeypatch.setattr(emulated, "gpus", 0)
     with pytest.raises(RuntimeError, match=rf"on rank {mesh.size - 1} \(.*\) CuPy finds no GPU.*device='cpu'"):
         ms.DeviceMesh((1, 1, 1, 1, 1, -1), device="cuda")
-    assert choose_device(ms.DeviceMesh((1, 1, 1, 1, 1, -1), device="cpu")._link, None).name == "cpu"
+    assert choose_device(ms.DeviceMesh((1, 1, 1, 1, 1, -1), device="cpu")._comms, None).name == "cpu"
 
 
 def test_cuda_without_cupy(mesh):

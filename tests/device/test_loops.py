@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mpishard as ms
-from mpishard._device import corrections, ufuncs
+from mpishard._device import corrections, ufunc_loops
 from tests.ops.cases import ALL_UFUNCS
 from tests.support import awkward
 from tests.support.differential import assert_same
@@ -68,7 +68,7 @@ def corrected_loops():
 @pytest.mark.parametrize(("ufunc", "row", "letters"), list(corrected_loops()))
 def test_without_its_correction_a_loop_is_wrong_or_visits_the_host(mesh, emulated, monkeypatch, ufunc, row, letters):
     monkeypatch.delitem(corrections.KERNELS[ufunc], row)
-    monkeypatch.setattr(ufuncs, "via_host", lambda *_, **__: pytest.fail("visits the host"))
+    monkeypatch.setattr(ufunc_loops, "via_host", lambda *_, **__: pytest.fail("visits the host"))
     with pytest.raises((AssertionError, pytest.fail.Exception)):
         check_loop(ufunc, letters, mesh)
 

@@ -6,7 +6,7 @@ import pytest
 import scipy.special
 
 import mpishard as ms
-from mpishard._device import functions
+from mpishard._device import block_functions
 from mpishard.testing import assert_allclose, assert_array_equal
 
 pytestmark = [pytest.mark.mpi, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
@@ -64,13 +64,15 @@ def test_as_in_numpy(mesh, func, values):
 
 
 @pytest.mark.parametrize(
-    "function", [f for f in functions.GPU_FORMS if f is not np.shares_memory], ids=lambda function: function.__name__
+    "function",
+    [f for f in block_functions.GPU_FORMS if f is not np.shares_memory],
+    ids=lambda function: function.__name__,
 )
 def test_without_its_correction_a_function_is_wrong(emulated, monkeypatch, function):
     from mpi4py import MPI
 
     mesh = ms.DeviceMesh(comm=MPI.COMM_SELF)  # CuPy's errors would spare the ranks with empty shards
-    monkeypatch.delitem(functions.GPU_FORMS, function)
+    monkeypatch.delitem(block_functions.GPU_FORMS, function)
     wrong = 0
     for func, values in CASES.values():
         try:

@@ -17,7 +17,7 @@ def on_root(mesh):
 
     def run(function, *args, **kwargs):
         mesh.comm.barrier()
-        return mesh._link.from_root(lambda: function(*args, **kwargs), 0)
+        return mesh._comms.from_root(lambda: function(*args, **kwargs), 0)
 
     return run
 

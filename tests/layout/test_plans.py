@@ -11,12 +11,12 @@ import pytest
 import mpishard as ms
 from mpishard._layout import caches
 from mpishard._layout.boxes import chunks, first_gap, is_run
+from mpishard._layout.derived import indexed
 from mpishard._layout.drawing import describe_ranks, draw
+from mpishard._layout.groups import group_for
 from mpishard._layout.layout import Split, local_shape, local_slices, make_layout, with_splits
 from mpishard._layout.plans import plan_between_meshes, plan_exchange
 from mpishard._layout.requests import layout_for
-from mpishard._layout.teams import team_for
-from mpishard._layout.views import indexed
 from tests.support.arrays import expected_slices, numbered, random_placements
 
 MESHES = [(1,), (5,), (300,), (12, 17), (2, 3), (5, 6, 7)]
@@ -181,4 +181,4 @@ def test_caches_let_go_of_large_layouts(monkeypatch):
 )
 def test_a_team_is_the_ranks_with_elements_in_array_order(key, members):
     view = indexed(layout_for((40,), (10,), None), (key,), 0)[0]
-    assert list(team_for(view, (0,)).members) == members
+    assert list(group_for(view, (0,)).members) == members

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from mpishard._device.arrays import device_of, is_array
 from mpishard._device.interface import Array, Device
-from mpishard._device.selection import device_of, is_array
-from mpishard._device.ufuncs import corrected, gpu_among, via_host
+from mpishard._device.ufunc_loops import corrected, gpu_among, via_host
 
 
 def on_blocks(func: Callable[..., Any], *arguments: Any, **options: Any) -> Array:

@@ -6,12 +6,12 @@ from typing import NoReturn, TypeAlias
 
 from mpi4py import MPI
 
-from mpishard._comm.callsite import CallSite, call_site
 from mpishard._comm.errors import CollectiveMismatchError
-from mpishard._comm.settings import settings
-from mpishard._comm.tracing import format_table
-from mpishard._comm.watchdog import watchdog
+from mpishard._comm.monitor.callsite import CallSite, call_site
+from mpishard._comm.monitor.tracing import format_table
+from mpishard._comm.monitor.watchdog import watchdog
 from mpishard._layout.drawing import describe_ranks
+from mpishard._settings import settings
 
 _TAG = 2
 _MOST_ROWS = 8

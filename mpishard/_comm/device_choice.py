@@ -5,21 +5,21 @@ from __future__ import annotations
 import socket
 from typing import TYPE_CHECKING
 
+from mpishard._device.binding import device_kind, launcher_local_rank, own_gpu
 from mpishard._device.host import HOST
 from mpishard._device.interface import Device
-from mpishard._device.selection import device_kind, launcher_local_rank, own_gpu
 
 if TYPE_CHECKING:
-    from mpishard._comm.link import Link
+    from mpishard._comm.communicators import Communicators
 
 
-def choose_device(link: Link, name: str | None) -> Device:
+def choose_device(comms: Communicators, name: str | None) -> Device:
     """This rank's device for a request that all ranks make; None takes GPUs if every rank has one."""
     if name is not None and device_kind(name) == "cpu":
         return HOST
-    if link.gpu is None:
-        link.gpu = _find_gpus(link)
-    gpu = link.gpu
+    if comms.gpu is None:
+        comms.gpu = _find_gpus(comms)
+    gpu = comms.gpu
     if not isinstance(gpu, Device):
         if name is None:
             return HOST
@@ -28,19 +28,19 @@ def choose_device(link: Link, name: str | None) -> Device:
             "run on GPU nodes, or pass device='cpu'"
         )
     if name not in (None, "cuda"):
-        link.agreed(lambda: _check_own(gpu, name))
+        comms.agreed(lambda: _check_own(gpu, name))
     return gpu
 
 
-def _find_gpus(link: Link) -> Device | str:
-    hosts = link.from_each(socket.gethostname)
+def _find_gpus(comms: Communicators) -> Device | str:
+    hosts = comms.from_each(socket.gethostname)
     local_rank = launcher_local_rank()
-    gpu = own_gpu(hosts[: link.rank].count(hosts[link.rank]) if local_rank is None else local_rank)
-    answers = link.from_each(lambda: (False, gpu) if isinstance(gpu, str) else (True, gpu.name))
+    gpu = own_gpu(hosts[: comms.rank].count(hosts[comms.rank]) if local_rank is None else local_rank)
+    answers = comms.from_each(lambda: (False, gpu) if isinstance(gpu, str) else (True, gpu.name))
     for rank, (found, text) in enumerate(answers):
         if not found:
             return f"on rank {rank} ({hosts[rank]}) {text}"
-    link.gpu_names = [name for _, name in answers]
+    comms.gpu_names = [name for _, name in answers]
     return gpu
 
 

@@ -1,4 +1,4 @@
-"""Combining what the ranks of a team hold, so that each ends with the same bits."""
+"""Combining what the ranks of a group hold, so that each ends with the same bits."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from mpishard._comm.mesh import DeviceMesh
+from mpishard._device.arrays import device_of
 from mpishard._device.interface import Array
-from mpishard._device.selection import device_of
 from mpishard._engine.messages import Parcel, broadcast, copy_into, transfer
-from mpishard._layout.teams import Team
+from mpishard._layout.groups import ReductionGroup
 
 if TYPE_CHECKING:
     from mpishard._comm.transport import Transport
@@ -19,11 +19,11 @@ Combine: TypeAlias = Callable[[Array, Array], Array]
 
 
 class _Members:
-    """A team's members as seats 0, 1, ..., which swap whole arrays."""
+    """A group's members as seats 0, 1, ..., which swap whole arrays."""
 
-    def __init__(self, mesh: DeviceMesh, transport: "Transport", team: Team) -> None:
+    def __init__(self, mesh: DeviceMesh, transport: "Transport", group: ReductionGroup) -> None:
         self._transport, self._device = transport, mesh._device
-        self.ranks: Sequence[int] = range(transport.size) if team.members is None else team.members
+        self.ranks: Sequence[int] = range(transport.size) if group.members is None else group.members
         self.seat = self.ranks.index(transport.rank) if transport.rank in self.ranks else None
 
     def swap(self, to: int, outgoing: Array | None, origin: int, incoming: Array | None) -> None:
@@ -32,16 +32,16 @@ class _Members:
         transfer(self._transport, self._device, sends, receives)
 
 
-def all_reduce(mesh: DeviceMesh, team: Team, values: Array, combine: Combine, *details: object) -> None:
-    """Replace the C-ordered `values` by the combination of the members', on all the ranks along the team's axes."""
-    if not team.mesh_axes:
+def all_reduce(mesh: DeviceMesh, group: ReductionGroup, values: Array, combine: Combine, *details: object) -> None:
+    """Replace the C-ordered `values` by the combination of the members', on all the ranks along the group's axes."""
+    if not group.mesh_axes:
         return
-    link = mesh._link
-    with link.step(values.dtype, team.mesh_axes, *details):
-        transport = link.along(team.mesh_axes)
+    comms = mesh._comms
+    with comms.step(values.dtype, group.mesh_axes, *details):
+        transport = comms.along(group.mesh_axes)
         if transport.size == 1 or not values.size:
             return
-        members = _Members(mesh, transport, team)
+        members = _Members(mesh, transport, group)
         if combine is np.add and values.dtype in transport.native_sums:
             if members.seat is None:
                 values.fill(0)
@@ -57,12 +57,12 @@ def all_reduce(mesh: DeviceMesh, team: Team, values: Array, combine: Combine, *d
 
 def sum_of_scalars(mesh: DeviceMesh, mesh_axes: tuple[int, ...], value: Any, *details: object) -> Any:
     """The sum, over these mesh axes, of one NumPy scalar from each rank: the short way for dot products and sums."""
-    link = mesh._link
-    if mesh_axes and value.dtype in link.transport.native_sums:
-        with link.step(value.dtype, mesh_axes, *details):
-            return link.along(mesh_axes).sum_scalar(value)
+    comms = mesh._comms
+    if mesh_axes and value.dtype in comms.transport.native_sums:
+        with comms.step(value.dtype, mesh_axes, *details):
+            return comms.along(mesh_axes).sum_scalar(value)
     total = np.array(value)
-    all_reduce(mesh, Team(mesh_axes), total, np.add, *details)
+    all_reduce(mesh, ReductionGroup(mesh_axes), total, np.add, *details)
     return total[()]
 
 
@@ -96,12 +96,14 @@ def _fold(combine: Combine, earlier: Array, later: Array, out: Array) -> None:
         copy_into(out, combine(earlier, later))
 
 
-def exclusive_scan(mesh: DeviceMesh, team: Team, total: Array, combine: Combine, *details: object) -> Array | None:
+def exclusive_scan(
+    mesh: DeviceMesh, group: ReductionGroup, total: Array, combine: Combine, *details: object
+) -> Array | None:
     """The combination of the earlier members' totals, in log P rounds; None on the first, and on non-members."""
-    if not team.mesh_axes:
+    if not group.mesh_axes:
         return None
-    with mesh._link.step(total.dtype, team.mesh_axes, *details):
-        members = _Members(mesh, mesh._link.along(team.mesh_axes), team)
+    with mesh._comms.step(total.dtype, group.mesh_axes, *details):
+        members = _Members(mesh, mesh._comms.along(group.mesh_axes), group)
         seat, count = members.seat, len(members.ranks)
         if seat is None or not total.size:
             return None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from mpishard._comm.callsite import call_site
+from mpishard._comm.monitor.callsite import call_site
 
 _REPORTED_LINES = 20
 

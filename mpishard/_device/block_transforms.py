@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mpishard._device.arrays import device_of
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array, DType
-from mpishard._device.selection import device_of
 
 _SLAB_BYTES = 512 << 10
 

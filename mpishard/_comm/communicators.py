@@ -5,24 +5,24 @@ from typing import Any, TypeVar
 
 from mpi4py import MPI
 
-from mpishard._comm.debug import compare_calls
-from mpishard._comm.departures import Departures
 from mpishard._comm.errors import Failure
+from mpishard._comm.monitor.departures import Departures
+from mpishard._comm.monitor.roll_call import compare_calls
+from mpishard._comm.monitor.watchdog import Progress, watchdog
 from mpishard._comm.runtime import cuda_support
-from mpishard._comm.settings import settings
 from mpishard._comm.transport import Transport
-from mpishard._comm.watchdog import Progress, watchdog
 from mpishard._device.interface import Device
 from mpishard._layout.boxes import Shape
+from mpishard._settings import settings
 
 T = TypeVar("T")
 
 _GROUP_TAG = 0x6D73
 # MPICH has only about 2,000 communicators, so they are made once and shared.
-_open: dict[tuple[tuple[int, ...], Shape], "Link"] = {}
+_open: dict[tuple[tuple[int, ...], Shape], "Communicators"] = {}
 
 
-class Link:
+class Communicators:
     def __init__(self, members: MPI.Intracomm, world_ranks: tuple[int, ...], shape: Shape) -> None:
         self._watchdog = watchdog()
         abilities = members.allgather((cuda_support()[0], self._watchdog.can_exchange_notices()))
@@ -113,8 +113,8 @@ class Link:
         with self.step(*details):
             return bool(self.transport.lowest(condition))
 
-    def part(self, ranks: tuple[int, ...], shape: Shape) -> "Link":
-        """A share in the link of some of these ranks, this one among them."""
+    def part(self, ranks: tuple[int, ...], shape: Shape) -> "Communicators":
+        """A share in the communicators of some of these ranks, this one among them."""
         return share(self._private, ranks, tuple(self.world_ranks[rank] for rank in ranks), shape)
 
     def release(self, place: str) -> None:
@@ -154,19 +154,19 @@ def world_ranks_of(parent: MPI.Intracomm, ranks: tuple[int, ...]) -> tuple[int, 
 
 def share(
     parent: MPI.Intracomm, ranks: tuple[int, ...], world_ranks: tuple[int, ...], shape: Shape, device: str | None = None
-) -> Link:
-    """A share in the link of these ranks of `parent`. Only they call, so the others hold nobody up."""
-    link = _open.get((world_ranks, shape))
-    if link is None:
+) -> Communicators:
+    """A share in the communicators of these ranks of `parent`. Only they call, so the others hold nobody up."""
+    comms = _open.get((world_ranks, shape))
+    if comms is None:
         with watchdog().joining_with(world_ranks):
             members = _communicator_of(parent, ranks, world_ranks)
             try:
                 _check_same_request(members.allgather(_request(shape, world_ranks, device)))
-                link = _open[world_ranks, shape] = Link(members, world_ranks, shape)
+                comms = _open[world_ranks, shape] = Communicators(members, world_ranks, shape)
             finally:
                 members.free()
-    link.shares += 1
-    return link
+    comms.shares += 1
+    return comms
 
 
 def _communicator_of(parent: MPI.Intracomm, ranks: tuple[int, ...], world_ranks: tuple[int, ...]) -> MPI.Intracomm:

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from mpishard._device.arrays import device_of, is_array, may_overlap
 from mpishard._device.corrections import KERNELS, ON_HOST, PREAMBLE
 from mpishard._device.interface import Array, Device, DType
-from mpishard._device.selection import device_of, is_array, may_overlap
 
 _Loop: TypeAlias = tuple[DType, ...]  # of the inputs, then of the outputs
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)

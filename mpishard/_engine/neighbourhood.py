@@ -7,7 +7,7 @@ from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.interface import Array
 from mpishard._engine.messages import Parcel, landing_for, transfer
 from mpishard._layout.boxes import Box, box_shape, intersect, slices_within
-from mpishard._layout.halos import Border, HaloPlan
+from mpishard._layout.halo_plans import Border, HaloPlan
 from mpishard._layout.layout import Layout
 
 
@@ -54,8 +54,8 @@ class Neighbourhood:
         if self._has_halo:
             for buffer, edge in self._packing:
                 buffer[...] = edge
-            with self._mesh._link.step(self._dtype, self._layout, *self._borders):
-                transfer(self._mesh._link.transport, self._mesh._device, self._sends, self._receives)
+            with self._mesh._comms.step(self._dtype, self._layout, *self._borders):
+                transfer(self._mesh._comms.transport, self._mesh._device, self._sends, self._receives)
 
     def window(self, box: Box) -> Array:
         """The values in `box`: a view where one piece has them all, else an assembled copy."""

@@ -9,14 +9,14 @@ from mpishard._layout.caches import cached
 from mpishard._layout.layout import Layout, Split, make_layout, rank_of, with_splits
 
 
-class Team(NamedTuple):
+class ReductionGroup(NamedTuple):
     mesh_axes: tuple[int, ...]  # ascending
     # Among the ranks along those axes, the ones with elements, in array order. None means all, in rank order.
     members: Sequence[int] | None = None
 
 
 @cached(maxsize=512)
-def team_for(layout: Layout, axes: tuple[int, ...], reaches_all: bool = False) -> Team:
+def group_for(layout: Layout, axes: tuple[int, ...], reaches_all: bool = False) -> ReductionGroup:
     """The ranks that share these array axes; with `reaches_all`, also those that `Owned` leaves out."""
     mesh_shape = layout._mesh_shape
     splits = [layout._splits[axis] for axis in axes]
@@ -24,7 +24,7 @@ def team_for(layout: Layout, axes: tuple[int, ...], reaches_all: bool = False) -
     mesh_axes = tuple(sorted([*owned, *(axis for split in splits for axis in split.mesh_axes)]))
     for split in splits:
         if split.mesh_axes == mesh_axes and (span := _span(split)) and all(split.length for split in splits):
-            return Team(mesh_axes, None if span == range(len(split.bounds) - 1) else span)
+            return ReductionGroup(mesh_axes, None if span == range(len(split.bounds) - 1) else span)
     choices = [
         [split.holder_of(block, mesh_shape) for block in split.blocks_meeting(0, split.length)] for split in splits
     ]
@@ -34,7 +34,7 @@ def team_for(layout: Layout, axes: tuple[int, ...], reaches_all: bool = False) -
         coords = owned | {axis: index for holder in holders for axis, index in holder.items()}
         members.append(rank_of([coords[axis] for axis in mesh_axes], lengths))
     everyone = rank_of([length - 1 for length in lengths], lengths) + 1
-    return Team(mesh_axes, None if members == list(range(everyone)) else tuple(members))
+    return ReductionGroup(mesh_axes, None if members == list(range(everyone)) else tuple(members))
 
 
 def _span(split: Split) -> range | None:

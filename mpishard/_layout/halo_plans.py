@@ -1,16 +1,15 @@
 """Blocks extended by a halo: which pieces of which ranks fill them, beyond the array's ends too."""
 
 import itertools
-import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from mpishard._layout.boxes import Box, Shape, Slices, box_shape, intersect, slices_within
+from mpishard._layout.boxes import Box, Slices, intersect
 from mpishard._layout.caches import cached
+from mpishard._layout.derived import as_slice
 from mpishard._layout.layout import Layout, Split, coords_of, holds, rank_of
-from mpishard._layout.views import as_slice
 
 MODES = ("valid", "constant", "edge", "wrap", "reflect", "symmetric")
 
@@ -170,34 +169,3 @@ def _part(split: Split, block: int, run: Run, wanted: tuple[int, int]) -> list[t
         return []
     source = as_slice(indices if len(indices) == 1 else indices[first:last], start)
     return [(source, (positions.start + first, positions.start + last))]
-
-
-class Strip(NamedTuple):
-    """A part of a rank's result, and the window of the source from which it is computed."""
-
-    place: Slices  # within the local result
-    shape: Shape
-    window: Box
-    inside: Slices | None  # the window within the local source, if it lies there whole
-
-
-@cached(maxsize=16)
-def strips(box: Box, held: Box, reach: tuple[tuple[int, int], ...], most: int) -> tuple[Strip, ...]:
-    """`box` in parts of about `most` elements: cut along the first axes, but never much thinner than the halo."""
-    lengths = list(box_shape(box))
-    if 0 in lengths:
-        return ()
-    for axis, (low, high) in enumerate(reach):
-        others = math.prod(lengths) // lengths[axis]
-        lengths[axis] = min(lengths[axis], max(most // others, 2 * (high - low), 1))
-        if math.prod(lengths) <= 2 * most:
-            break
-    cuts = [
-        [(at, min(at + n, stop)) for at in range(start, stop, n)] for (start, stop), n in zip(box, lengths, strict=True)
-    ]
-    found = []
-    for part in itertools.product(*cuts):
-        window = tuple([(start + low, stop + high) for (start, stop), (low, high) in zip(part, reach, strict=True)])
-        inside = slices_within(window, held) if intersect(window, held) == window else None
-        found.append(Strip(slices_within(part, box), box_shape(part), window, inside))
-    return tuple(found)

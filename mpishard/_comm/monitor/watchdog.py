@@ -19,10 +19,10 @@ from typing import Any, NoReturn
 
 from mpi4py import MPI
 
-from mpishard._comm import exits
-from mpishard._comm.callsite import call_site, is_within_package
-from mpishard._comm.departures import Departures, Notice
-from mpishard._comm.settings import settings
+from mpishard._comm.monitor import exits
+from mpishard._comm.monitor.callsite import call_site, is_within_package
+from mpishard._comm.monitor.departures import Departures, Notice
+from mpishard._settings import settings
 
 _POLL_SECONDS = 0.2
 _STUCK_SECONDS = 0.5
