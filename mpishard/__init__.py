@@ -1,8 +1,7 @@
 """Distributed NumPy and CuPy arrays on MPI. Importing this package starts neither MPI nor CUDA."""
 
-from mpishard._array.checked import shard_checked
+from mpishard import _ops  # noqa: F401 - registers NumPy's functions
 from mpishard._array.distarray import DistArray
-from mpishard._array.mapping import map_shards
 from mpishard._array.pieces import from_local, from_shards
 from mpishard._array.records import LocalShard, ShardMetadata
 from mpishard._array.whole import distribute, draw_layout, gather, shard_and_stack, unshard
@@ -10,10 +9,12 @@ from mpishard._comm.errors import CollectiveMismatchError
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._comm.monitor.tracing import trace
 from mpishard._comm.options import options
+from mpishard._kernels.ghost_cells import Halo
+from mpishard._kernels.shard_checks import shard_checked
+from mpishard._kernels.shard_maps import map_shards
+from mpishard._kernels.stencils import stencil
 from mpishard._layout.layout import Layout
 from mpishard._layout.placements import Owned, Partial, Replicate, Shard
-from mpishard._ops.ghosts import Halo
-from mpishard._ops.stencils import stencil
 from mpishard.io import _numpy_save  # noqa: F401 - registers np.save
 
 __version__ = "0.1.0"

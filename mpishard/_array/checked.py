@@ -1,7 +1,5 @@
-"""A guard on the input of a stateful tensor-parallel layer."""
+"""The classes that `shard_checked` makes. Stored pickles name this module, so it keeps its place."""
 
-import copy
-import inspect
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple, SupportsIndex, TypeVar
@@ -9,16 +7,12 @@ from typing import Any, NamedTuple, SupportsIndex, TypeVar
 import numpy as np
 
 from mpishard._array.distarray import DistArray
-from mpishard._comm import runtime
-from mpishard._comm.mesh import DeviceMesh, check_mesh
-from mpishard._layout.placements import as_integer
-from mpishard._settings import settings
 
 Module = TypeVar("Module")
-_RULE = "_mpishard_rule"
+RULE_ATTRIBUTE = "_mpishard_rule"
 
 
-class _Rule(NamedTuple):
+class ShardRule(NamedTuple):
     axis: int
     global_size: int | None
     ranks: int
@@ -40,48 +34,9 @@ class _Rule(NamedTuple):
             )
 
 
-def shard_checked(
-    module: Module, axis: int, global_size: int | None = None, *, mesh: DeviceMesh | None = None
-) -> Module:
-    """A deep copy of a callable object that checks its input's shape before each call. Local.
-
-    A layer that keeps state, such as a membrane potential, would broadcast a wrongly sized input into it. The input
-    is the first positional argument or `x=`, and a DistArray counts by its local shape. Only `layer(...)` is
-    checked: calling another method, such as `layer.forward(...)`, bypasses the check. The copy's type is a
-    subclass made for the purpose, which `__init_subclass__` hooks see.
-
-    Args:
-        module: an instance of a callable class. The copy is an instance of that class too.
-        axis: the input's sharded axis. A negative one serves inputs with and without a leading time axis.
-        global_size: that axis's whole length, of which the input must have this rank's share.
-        mesh: the ranks that share it, such as `mesh["tp"]`.
-    """
-    if not callable(module) or isinstance(module, type) or inspect.isroutine(module):
-        raise TypeError(f"shard_checked takes an instance of a class that defines __call__, not {module!r}")
-    size = None if global_size is None else as_integer(global_size, "global_size")
-    rule = _Rule(as_integer(axis, "axis"), size, _rank_count(mesh))
-    if size is not None and (size < 0 or size % rule.ranks):
-        raise ValueError(f"global_size must be a non-negative multiple of the mesh's {rule.ranks} ranks, not {size}")
-    present = getattr(type(module), _RULE, None)
-    if present is None:
-        return _guarded(copy.deepcopy(module), rule)
-    if present != rule:
-        raise ValueError(f"the module is already checked for {present}, not {rule}; wrap the original module")
-    return module
-
-
-def _rank_count(mesh: DeviceMesh | None) -> int:
-    mesh = settings.mesh if mesh is None else mesh
-    if mesh is None:
-        # Making the default mesh would be collective.
-        return int(runtime.start().COMM_WORLD.size)
-    check_mesh(mesh)
-    return mesh.size
-
-
-def _guarded(module: Module, rule: _Rule) -> Module:
+def guarded(module: Module, rule: ShardRule) -> Module:
     # Python looks __call__ up on the class, so the copy becomes an instance of a subclass.
-    if not hasattr(type(module), _RULE):
+    if not hasattr(type(module), RULE_ATTRIBUTE):
         try:
             object.__setattr__(module, "__class__", _guarded_class(type(module), rule))  # type: ignore[arg-type]
         except TypeError as error:
@@ -93,7 +48,7 @@ def _guarded(module: Module, rule: _Rule) -> Module:
 
 def _rebuilt(build: Callable[..., Module], arguments: tuple[Any, ...], rule: tuple[int, int | None, int]) -> Module:
     """Stored pickles name this function: keep its place and its arguments."""
-    return _guarded(build(*arguments), _Rule(*rule))
+    return guarded(build(*arguments), ShardRule(*rule))
 
 
 def _allocated(cls: Any, *arguments: Any) -> Any:
@@ -102,7 +57,7 @@ def _allocated(cls: Any, *arguments: Any) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _guarded_class(base: Any, rule: _Rule) -> type:
+def _guarded_class(base: Any, rule: ShardRule) -> type:
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         rule.check(base.__name__, args, kwargs)
         return base.__call__(self, *args, **kwargs)
@@ -115,10 +70,10 @@ def _guarded_class(base: Any, rule: _Rule) -> type:
         build, *arguments = (base if item is type(self) else item for item in (build, *arguments))
         return (_rebuilt, (build, tuple(arguments), tuple(rule)), *rest)
 
-    members = {"__slots__": (), "__call__": call, "__reduce_ex__": reduce, _RULE: rule}
+    members = {"__slots__": (), "__call__": call, "__reduce_ex__": reduce, RULE_ATTRIBUTE: rule}
     members |= {name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")}
     if hasattr(base, "__deepcopy__"):
-        members["__deepcopy__"] = lambda self, memo: _guarded(base.__deepcopy__(self, memo), rule)
+        members["__deepcopy__"] = lambda self, memo: guarded(base.__deepcopy__(self, memo), rule)
     if hasattr(base, "__copy__"):
-        members["__copy__"] = lambda self: _guarded(base.__copy__(self), rule)
+        members["__copy__"] = lambda self: guarded(base.__copy__(self), rule)
     return type(base)(base.__name__, (base,), members)  # type: ignore[no-any-return]

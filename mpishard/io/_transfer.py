@@ -22,7 +22,7 @@ from mpishard._engine.relayout import allocate, zeroed_but_first
 from mpishard._layout.boxes import Box, Shape, box_shape, intersect, slices_within, whole_box
 from mpishard._layout.layout import Layout, box_of, coords_of, copying_axes, overlaps, with_splits
 from mpishard._layout.plans import piece_between
-from mpishard._ops.operands import summed
+from mpishard._primitives.arguments import resolve_partial
 from mpishard.io._access import Access
 from mpishard.io._caches import refresh
 from mpishard.io._progress import Bar
@@ -106,7 +106,7 @@ def write_array(access: Access, x: DistArray, sink: Sink, bar: Bar) -> None:
     check_same_request(access.mesh, x.dtype, x._layout)
     if not x.nbytes:
         return
-    x = summed(x)
+    x = resolve_partial(x)
     mesh, rank, layout = access.mesh, access.mesh._rank, x._layout
 
     def store(tile: Box | None, values: Array) -> None:
@@ -137,7 +137,7 @@ def write_through_root(
 ) -> None:
     """For a file with one writer. Each rank encodes its tiles as a small note and bytes; root stores one at a time."""
     check_same_request(access.mesh, x.dtype, x._layout)
-    x, mesh = summed(x), access.mesh
+    x, mesh = resolve_partial(x), access.mesh
     cut = tiling(whole_box(x.shape), x._layout, x.itemsize, chunks)
 
     def write_round(tiles: dict[int, Box]) -> None:

@@ -11,7 +11,7 @@ from mpishard._engine.messages import copy_into
 from mpishard._engine.relayout import allocate
 from mpishard._layout.boxes import Box, Shape
 from mpishard._layout.layout import box_of
-from mpishard._ops.operands import summed
+from mpishard._primitives.arguments import resolve_partial
 from mpishard.io._access import Access
 from mpishard.io._packing import Packing, is_same_type
 from mpishard.io._progress import Bar
@@ -31,7 +31,7 @@ def packed_if_exact(access: Access, x: DistArray, packing: Packing | None) -> Di
             stacklevel=stack_level_of_user(),
         )
         return x
-    x = summed(x)
+    x = resolve_partial(x)
     mesh, layout = x._mesh, x._layout
 
     def pack() -> Array | None:

@@ -19,9 +19,11 @@ from mpishard._device.interface import Array
 from mpishard._engine.relayout import zeroed_but_first
 from mpishard._layout.layout import holds
 from mpishard._layout.requests import Placements, layout_for
-from mpishard._ops import operands
-from mpishard._ops.creation import as_shape
-from mpishard._ops.operands import as_ordered, assign, dnp, holds_distributed, on_host, positions, stacked
+from mpishard._primitives import blocks
+from mpishard._primitives.arguments import as_shape, holds_distributed, on_host, stacked, untyped_np
+from mpishard._primitives.blocks import positions
+from mpishard._primitives.results import as_ordered
+from mpishard._primitives.writing import assign
 from mpishard._settings import settings
 
 Maker = TypeVar("Maker", bound=Callable[..., Any])
@@ -50,14 +52,14 @@ def built(
     """A new array that `fill` writes. Along a Partial axis it writes the first contribution, and the rest are zero."""
     if settings.in_stencil:
         raise RuntimeError("a stencil's func cannot make a DistArray; make it beforehand, and pass it as an argument")
-    result = operands.empty(layout_for(as_shape(shape), mesh._shape, placements), np.empty(0, dtype).dtype, mesh)
+    result = blocks.empty(layout_for(as_shape(shape), mesh._shape, placements), np.empty(0, dtype).dtype, mesh)
     if not result._layout._partial:
         fill(result)
         return result
     if not result.ndim:
         return built((), dtype, mesh, None, fill).redistribute(placements)
     layout = zeroed_but_first(mesh, result._local, result._layout)
-    fill(wrap(result._local, layout, mesh) if holds(layout, mesh._rank) else operands.empty(layout, result.dtype, mesh))
+    fill(wrap(result._local, layout, mesh) if holds(layout, mesh._rank) else blocks.empty(layout, result.dtype, mesh))
     return result
 
 
@@ -179,7 +181,7 @@ def array(
         x = x.copy()
     if copy is False and x is not object:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
-    x = (x.copy() if order == "C" else dnp.copy(x, order)) if copy and x is given is object else x
+    x = (x.copy() if order == "C" else untyped_np.copy(x, order)) if copy and x is given is object else x
     return x if x.ndim >= ndmin else x[(*[None] * (ndmin - x.ndim), ...)]  # type: ignore[no-any-return]
 
 

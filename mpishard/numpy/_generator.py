@@ -15,9 +15,10 @@ from mpishard._device.interface import Array
 from mpishard._layout.derived import reshaped_in_place
 from mpishard._layout.layout import Split, box_of, make_layout
 from mpishard._layout.requests import Placements
-from mpishard._ops.creation import as_shape
-from mpishard._ops.operands import aligned, assign, dnp, lift, mesh_of, on_host
-from mpishard._ops.reshaping import copy_flat, reshaped
+from mpishard._primitives.alignment import aligned
+from mpishard._primitives.arguments import as_distarray, as_shape, mesh_of, on_host, untyped_np
+from mpishard._primitives.flat_order import copy_flat, reshaped
+from mpishard._primitives.writing import assign
 from mpishard._settings import settings
 from mpishard.numpy._creation import built
 
@@ -233,7 +234,9 @@ class Generator:
         flat = make_layout(mesh._shape, [blocks._replace(bounds=tuple(min(total, n * _BLOCK) for n in blocks.bounds))])
         ((start, stop),) = box_of(flat, mesh._rank)
         mine = {
-            label: HOST.adopt(aligned(reshaped(dnp.broadcast_to(lift(value, mesh), shape), (total,)), flat)._local)
+            label: HOST.adopt(
+                aligned(reshaped(untyped_np.broadcast_to(as_distarray(value, mesh), shape), (total,)), flat)._local
+            )
             if np.ndim(value)
             else np.broadcast_to(on_host(value), stop - start)
             for label, value in parameters.items()

@@ -10,8 +10,10 @@ from mpishard._array.distarray import DistArray
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._layout.layout import Split, with_splits
 from mpishard._layout.requests import Placements, layout_for
-from mpishard._ops.creation import as_shape, grids_of
-from mpishard._ops.operands import assign, empty, lift
+from mpishard._ops.shape.prototypes import grids_of
+from mpishard._primitives.arguments import as_distarray, as_shape
+from mpishard._primitives.blocks import empty
+from mpishard._primitives.writing import assign
 from mpishard._settings import settings
 from mpishard.numpy._creation import arange, mesh_for, plain_on_blocks
 
@@ -28,7 +30,7 @@ def meshgrid(
     """As `numpy.meshgrid`; all the results share one layout. Collective."""
     mesh = mesh_for(mesh or next((x.mesh for x in xi if isinstance(x, DistArray)), None))
     vectors = [x.redistribute(mesh=mesh) if isinstance(x, DistArray) and x.mesh != mesh else x for x in xi]
-    return grids_of([lift(x, mesh) for x in vectors], sparse, indexing, placements, copy)
+    return grids_of([as_distarray(x, mesh) for x in vectors], sparse, indexing, placements, copy)
 
 
 def _stacked(vectors: Sequence[DistArray], dtype: Any, mesh: DeviceMesh, placements: Placements) -> DistArray:

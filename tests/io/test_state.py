@@ -11,8 +11,7 @@ import pytest
 
 import mpishard as ms
 from mpishard import io
-from mpishard.numpy._generator import Generator
-from mpishard.numpy.random import default_rng
+from mpishard.numpy.random import Generator, default_rng
 from tests.io.formats import assert_loaded, assert_same
 from tests.support.arrays import host, numbered
 

@@ -85,7 +85,7 @@ def test_copies_are_made_only_when_asked():
 
 
 def test_it_is_all_of_numpys_namespace():
-    from mpishard._ops.norms import norm
+    from mpishard.numpy.linalg import norm
 
     assert (dnp.pi, dnp.float32, dnp.sin, dnp.fft.fftn, norm) == (
         np.pi,

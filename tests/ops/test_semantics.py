@@ -9,7 +9,8 @@ import mpishard as ms
 import mpishard.numpy as dnp
 from mpishard._device import pool
 from mpishard._device.host import keep_temporaries_mapped
-from mpishard._ops import contraction, sorting
+from mpishard._ops.ordering import sorting
+from mpishard._primitives import contraction
 from mpishard.testing import assert_allclose, assert_array_equal
 from tests.support.arrays import host, numbered, on_device
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mpishard as ms
-from mpishard._ops import stencils
+from mpishard._kernels import stencils
 from mpishard.testing import assert_array_equal
 from tests.support.arrays import host, numbered
 from tests.support.differential import KINDS, laid_out

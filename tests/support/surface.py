@@ -17,17 +17,17 @@ from mpishard._array.registry import IMPLEMENTATIONS
 DOCS = Path(__file__).parents[2] / "docs"
 MODULES = [ms, ms.io, ms.testing, ms.numpy, ms.numpy.random]
 FAMILIES = {
-    "elementwise": "ufuncs",
-    "views": "views",
-    "shapes": "reshaping assembly",
-    "new arrays": "creation",
-    "selection": "indexing selection",
-    "reductions": "reductions statistics",
+    "elementwise": "ufuncs functions conversions",
+    "views": "views rearranging",
+    "shapes": "reshaping joining shifting repeating triangles",
+    "new arrays": "prototypes",
+    "selection": "brackets taking",
+    "reductions": "totals statistics",
     "scans and differences": "scans",
     "bins": "histograms",
     "linear algebra": "products einsum norms factorisations covariance",
-    "transforms": "fourier",
-    "order": "sorting quantiles",
+    "transforms": "transforms",
+    "order": "sorting searching quantiles",
 }
 
 

@@ -1,0 +1,49 @@
+"""Every ufunc. Their methods other than `outer` belong to other families."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mpishard._array.distarray import DistArray
+from mpishard._array.registry import FALLBACK, IMPLEMENTATIONS, NoDistributedForm, dispatch, implements
+from mpishard._device.ufunc_loops import via_host
+from mpishard._primitives.arguments import as_distarrays
+from mpishard._primitives.mapping import call_ufunc, elementwise
+from mpishard._primitives.results import to_result
+
+
+@implements(np.ufunc)
+def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    if method == "__call__" and ufunc.signature is None:
+        if ufunc is np.power and isinstance(inputs[1], (int, np.integer)) and inputs[1] < 0:
+            # Empty shards and CuPy would not object to a negative power of integers.
+            np.power(np.ones(1, getattr(inputs[0], "dtype", float)), inputs[1], dtype=options.get("dtype"))
+        return call_ufunc(ufunc, inputs, **options)
+    if len(options.get("out", ())) == 1:
+        (options["out"],) = options["out"]
+    if method == "__call__":
+        return dispatch(ufunc, *inputs, **options)
+    implementation, reason = IMPLEMENTATIONS.get(getattr(np.ufunc, method)), ""
+    if implementation is not None:
+        try:
+            return implementation(ufunc, *inputs, **options)
+        except NoDistributedForm as gap:
+            reason = str(gap)
+    return IMPLEMENTATIONS[FALLBACK](getattr(ufunc, method), inputs, options, reason)
+
+
+def _compared(test: Callable[[Any, Any], Any], x: DistArray, other: Any) -> Any:
+    return to_result(elementwise(partial(via_host, test), x, other))
+
+
+implements(operator.eq)(partial(_compared, operator.eq))
+implements(operator.ne)(partial(_compared, operator.ne))
+
+
+@implements(np.ufunc.outer)
+def _outer(ufunc: np.ufunc, first: Any, second: Any, **options: Any) -> Any:
+    first, second = as_distarrays(first, second)
+    return ufunc(first[(..., *[None] * second.ndim)], second, **options)

@@ -1,0 +1,3 @@
+"""Fourier transforms."""
+
+from mpishard._ops.fft import transforms  # noqa: F401

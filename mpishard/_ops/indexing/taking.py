@@ -1,0 +1,178 @@
+"""Functions that are indexing by another name."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from mpishard._array.distarray import DistArray
+from mpishard._array.registry import NoDistributedForm, implements
+from mpishard._device import bridge
+from mpishard._device.arrays import as_array
+from mpishard._layout.layout import Split
+from mpishard._ops.indexing.brackets import write_selected
+from mpishard._primitives.arguments import as_distarray, as_distarrays, mesh_of, on_host, stacked, untyped_np
+from mpishard._primitives.blocks import counting
+from mpishard._primitives.flat_order import flattened
+from mpishard._primitives.keys import parse
+from mpishard._primitives.results import as_ordered, c_ordered, to_result
+from mpishard._primitives.views import along, basic_view
+from mpishard._primitives.writing import check_writeable
+
+
+@implements(np.ufunc.at)
+def apply_at(ufunc: np.ufunc, a: Any, indices: Any, *operand: Any) -> None:
+    if not isinstance(a, DistArray):
+        raise NoDistributedForm("for a plain target")
+    check_writeable(a)
+    key = parse(indices, a.shape)
+    if not key.arrays:
+        view = basic_view(a, (*key.basic, None))
+        ufunc(view, *(np.expand_dims(value, -1) for value in operand), out=view, casting="unsafe")
+        return
+    ufunc.at(
+        np.zeros(0, a.dtype), [], *(np.zeros(0, np.result_type(value)) for value in as_distarrays(a, *operand)[1:])
+    )
+    write_selected(a, key, as_distarrays(a, *operand)[1:], partial(bridge.apply_at, ufunc))
+
+
+def _as_positions(indices: Any, length: int, mode: str) -> Any:
+    if not isinstance(indices, DistArray):
+        indices = np.asarray(on_host(indices), None if np.size(indices) else np.intp)
+    if indices.dtype.kind not in "biu":
+        raise TypeError(f"Cannot cast array data from {indices.dtype!r} to dtype('int64') according to the rule 'safe'")
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
+    indices = indices.astype(np.intp, copy=False)
+    if mode == "raise" or not length:
+        return indices
+    return indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)
+
+
+@implements(np.take)
+def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Any:
+    x = as_distarray(a, mesh_of(a, indices, out))
+    x = flattened(x) if axis is None or not x.ndim else x
+    axis = normalize_axis_index(axis or 0, x.ndim)
+    taken = x[along(axis, _as_positions(indices, x.shape[axis], mode))]
+    return to_result(c_ordered(as_distarray(taken if np.ndim(indices) else taken.copy(), x._mesh)), out)
+
+
+def _key_along(x: DistArray, indices: DistArray, axis: int) -> tuple[Any, ...]:
+    if indices.dtype.kind not in "iu":
+        raise IndexError("`indices` must be an integer array")
+    if indices.ndim != x.ndim:
+        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+    axis = normalize_axis_index(axis, x.ndim)
+    return tuple(
+        indices if index == axis else counting(x, split)[(..., *[None] * (x.ndim - index - 1))]
+        for index, split in enumerate(x._layout._splits)
+    )
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+    x, indices = as_distarrays(arr, indices)
+    x = flattened(x) if axis is None else x
+    return x[_key_along(x, indices, axis or 0)]
+
+
+@implements(np.put_along_axis)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+    if not isinstance(arr, DistArray):
+        raise NoDistributedForm("for a plain target")
+    if axis is None:
+        put(arr, indices, values)
+    else:
+        arr[_key_along(arr, as_distarray(indices, arr._mesh), axis)] = values
+
+
+@implements(np.put)
+def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    if not isinstance(a, DistArray) or not a.ndim:
+        raise NoDistributedForm("for a plain or 0-d target")
+    flat = flattened(as_distarray(_as_positions(ind, a.size, mode), mesh_of(a, ind, v)))
+    values = _values_for(a, v)
+    if not flat.size or not values.size:
+        return
+    if flat.min() < -a.size or flat.max() >= a.size:
+        raise IndexError(f"an index is out of bounds for an array with size {a.size}")
+    a[unravel_index(flat % a.size, a.shape)] = _cycled(values, flat)
+
+
+def _values_for(a: DistArray, values: Any) -> DistArray:
+    """As a vector. Python's numbers are converted straight to `a`'s dtype, which may refuse them."""
+    values = stacked(values)
+    lifted = as_distarray(values if isinstance(values, DistArray) else as_array(values, a.dtype), a._mesh)
+    return flattened(lifted)
+
+
+def _cycled(values: DistArray, places: DistArray) -> DistArray:
+    """A vector repeated or cut to the length of `places`."""
+    if values.size in (1, places.size):
+        return values
+    return values[counting(places, places._layout._splits[0]) % values.size]  # type: ignore[no-any-return]
+
+
+@implements(np.unravel_index)
+def unravel_index(indices: DistArray, shape: Any, order: str = "C") -> tuple[Any, ...]:
+    lengths = np.atleast_1d(shape).tolist()[:: -1 if order == "C" else 1]
+    if indices.size:
+        np.unravel_index([indices.min(), indices.max()], lengths)  # for NumPy's own checks
+    rest, parts = indices.astype(np.intp, copy=False), []
+    for length in lengths:
+        rest, part = divmod(rest, length)
+        parts.append(part)
+    return tuple(parts[:: -1 if order == "C" else 1])
+
+
+@implements(np.putmask)
+def putmask(a: Any, /, mask: Any, values: Any) -> None:
+    if np.shape(mask) != a.shape or (np.ndim(values) and np.shape(values) != a.shape):
+        raise NoDistributedForm("for a mask or values of another shape")
+    values = stacked(values)
+    if np.ndim(values) and hasattr(values, "dtype"):
+        np.putmask(np.empty(0, a.dtype), [], np.empty(0, values.dtype))  # NumPy's checks
+    values = values if isinstance(values, DistArray) else as_array(values, a.dtype)
+    np.copyto(a, values, "unsafe", as_distarray(mask, mesh_of(a, mask, values)).astype(bool, copy=False))
+
+
+@implements(np.fill_diagonal)
+def fill_diagonal(a: DistArray, val: Any, wrap: bool = False) -> None:
+    if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
+        raise ValueError("array must be at least 2-d, and beyond that all dimensions must be of equal length")
+    values, width = _values_for(a, val), a.shape[1]
+    # With wrap, the diagonal of a tall matrix starts again after each skipped row.
+    length = -(-a.size // (width + 1)) if wrap and a.ndim == 2 else min(a.shape)
+    if values.size and length:
+        index = counting(a, Split.even(a._layout._splits[0].mesh_axes, length, a._mesh._shape))
+        a[(index + index // width, *[index % width] * (a.ndim - 1))] = _cycled(values, index)
+
+
+@implements(np.argwhere)
+def argwhere(a: DistArray) -> Any:
+    found = untyped_np.stack(np.nonzero(a), axis=1) if a.ndim else untyped_np.stack(np.nonzero(a[None]), axis=1)[:, :0]
+    return as_ordered(found, "F")
+
+
+@implements(np.compress)
+def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -> Any:
+    if np.ndim(condition) != 1:
+        raise ValueError("condition must be a 1-d array")
+    return take(as_distarray(a, mesh_of(condition, a, out)), np.flatnonzero(condition), axis, out)
+
+
+@implements(np.extract)
+def extract(condition: Any, arr: Any) -> Any:
+    return compress(np.ravel(condition), arr)
+
+
+@implements(np.delete)
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+    x = as_distarray(arr, mesh_of(arr, obj))
+    x = flattened(x) if axis is None else x
+    axis = normalize_axis_index(axis or 0, x.ndim)
+    keep = np.ones_like(counting(x, x._layout._splits[axis]), bool)
+    keep[obj] = False
+    return as_ordered(c_ordered(x[along(axis, keep)]), "F" if axis else "C")  # NumPy's order depends on `obj`

@@ -1,0 +1,173 @@
+"""Matrix and vector products. Each function only labels its axes for the contraction."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from mpishard._array.distarray import DistArray
+from mpishard._array.registry import NoDistributedForm, implements
+from mpishard._device import bridge
+from mpishard._device.host import HOST
+from mpishard._device.interface import Array
+from mpishard._engine.combining import sum_of_scalars
+from mpishard._engine.exchange import dealt_from_owner, fetch_slivers
+from mpishard._layout.plans import plan_exchange
+from mpishard._layout.product_plans import Labels
+from mpishard._primitives.arguments import as_distarray, as_distarrays, mesh_of, untyped_np
+from mpishard._primitives.contraction import contract, unstretched
+from mpishard._primitives.flat_order import flattened, reshaped
+from mpishard._primitives.results import to_result
+
+
+def _as_vectors(product: Callable[[Array, Array], Any], a: Any, b: Any) -> Any:
+    """The product of two host vectors, the short way; None where that does not apply."""
+    if not (type(a) is type(b) is DistArray and a._mesh is b._mesh and a._mesh._device is HOST):
+        return None
+    mesh, first, second = a._mesh, a._layout, b._layout
+    if len(first._shape) != 1 or first._shape != second._shape or first._partial or second._partial:
+        return None
+    if first is second and not first._owned:
+        return sum_of_scalars(mesh, first._splitting, product(a._local, b._local), first)
+    # One vector stays, if each element has a single holder, and meets the other's pieces where they arrive.
+    second_stays = bool(first._copying) or len(second._splitting) > len(first._splitting)
+    staying, moving = (b, a) if second_stays else (a, b)
+    if staying._layout._copying:
+        return None
+    split = staying._layout._splits[0]
+    if len(mesh._shape) == 1 and moving._layout._owned and split.mesh_axes and not split.reversed:
+        # A row of a matrix, as in a triangular solve, where no two steps have the same layouts.
+        dealt = dealt_from_owner(mesh, moving._local, moving._layout, staying._layout)
+        part = product(dealt, b._local) if second_stays else product(a._local, dealt)
+        return sum_of_scalars(mesh, (0,), part, first, second)
+    plan, mine = plan_exchange(moving._layout, staying._layout, mesh._rank), staying._local
+    pairs = [(moving._local[plan.kept[0]], mine[plan.kept[1]]) if plan.kept else (moving._local[:0], mine[:0])]
+    for index, piece in enumerate(fetch_slivers(mesh, moving._local, moving._layout, plan, staying._layout)):
+        pairs.append((piece, mine[plan.receives[index].slices]))
+    total = None
+    for theirs, ours in pairs:
+        part = product(theirs, ours) if second_stays else product(ours, theirs)
+        total = part if total is None else total + part
+    return sum_of_scalars(mesh, tuple(range(len(mesh._shape))), total, first, second)
+
+
+def _check_lengths(a: DistArray, b: DistArray, first: int, second: int) -> None:
+    if a.shape[first] != b.shape[second]:
+        raise ValueError(
+            f"shapes {a.shape} and {b.shape} not aligned: {a.shape[first]} (dim {first % a.ndim}) != "
+            f"{b.shape[second]} (dim {second % b.ndim})"
+        )
+
+
+def _batch_labels(shapes: Sequence[tuple[int, ...]]) -> tuple[list[Labels], Labels]:
+    """Labels for axes that broadcast. One that is stretched gets a label of its own."""
+    whole = np.broadcast_shapes(*shapes)
+    labels: list[Labels] = [
+        tuple([axis if shape[axis] == whole[axis] else ("stretched", number, axis) for axis in range(-len(shape), 0)])
+        for number, shape in enumerate(shapes)
+    ]
+    return labels, tuple(range(-len(whole), 0))
+
+
+@implements(np.matmul, np.linalg.matmul)
+def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None, **options: Any) -> Any:
+    if options:
+        raise NoDistributedForm(f"with {', '.join(options)}")
+    if out is None and dtype is None and (scalar := _as_vectors(np.dot, x1, x2)) is not None:
+        return scalar
+    a, b = (as_distarray(x, mesh_of(x1, x2, out)) for x in (x1, x2))
+    if not a.ndim or not b.ndim:
+        raise ValueError("matmul: an operand has no axes; use * for scalars")
+    if dtype is not None:
+        a, b = (x.astype(dtype, casting="same_kind", copy=False) for x in (a, b))
+    _check_lengths(a, b, -1, -min(b.ndim, 2))
+    rows, columns = ("row",) * (a.ndim > 1), ("column",) * (b.ndim > 1)
+    labels, batch = ([(), ()], ()) if max(a.ndim, b.ndim) <= 2 else _batch_labels([a.shape[:-2], b.shape[:-2]])
+    labels = [(*labels[0], *rows, "inner"), (*labels[1], "inner", *columns)]
+    operands = list(map(unstretched, (a, b), labels)) if batch else [a, b]
+    return to_result(contract(bridge.matmul, operands, labels, (*batch, *rows, *columns)), out, "same_kind")
+
+
+@implements(np.tensordot, np.linalg.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> DistArray:
+    a, b = as_distarrays(a, b)
+    first, second = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    first, second = normalize_axis_tuple(first, a.ndim), normalize_axis_tuple(second, b.ndim)
+    if [a.shape[axis] for axis in first] != [b.shape[axis] for axis in second]:
+        raise ValueError("shape-mismatch for sum")
+    left = tuple(range(a.ndim))
+    right = tuple([first[second.index(axis)] if axis in second else a.ndim + axis for axis in range(b.ndim)])
+    kept = tuple([label for label in (*left, *right) if label not in first])
+    return contract(partial(np.tensordot, axes=(first, second)), [a, b], [left, right], kept)
+
+
+@implements(np.dot)
+def dot(a: Any, b: Any, out: Any = None) -> Any:
+    if out is None and (scalar := _as_vectors(np.dot, a, b)) is not None:
+        return scalar
+    a, b = (as_distarray(x, mesh_of(a, b, out)) for x in (a, b))
+    if not a.ndim or not b.ndim:
+        return np.multiply(a, b, out=out)
+    if b.ndim <= 2:
+        return matmul(a, b, out)
+    _check_lengths(a, b, -1, -2)
+    return to_result(tensordot(a, b, (-1, -2)), out)
+
+
+@implements(np.inner)
+def inner(a: Any, b: Any, /) -> Any:
+    a, b = as_distarrays(a, b)
+    if not a.ndim or not b.ndim:
+        return a * b
+    _check_lengths(a, b, -1, -1)
+    return to_result(tensordot(a, b, (-1, -1)))
+
+
+@implements(np.vdot)
+def vdot(a: Any, b: Any, /) -> Any:
+    if (scalar := _as_vectors(np.vdot, a, b)) is not None:
+        return scalar
+    a, b = as_distarrays(a, b)
+    if a.size != b.size:
+        raise ValueError(f"vdot needs arrays of one size, not {a.size} and {b.size}")
+    labels = tuple(range(a.ndim))
+    return to_result(contract(np.vdot, [a, reshaped(b, a.shape)], [labels, labels], ()))
+
+
+@implements(np.vecdot, np.linalg.vecdot)
+def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1, **options: Any) -> Any:
+    a, b = (untyped_np.moveaxis(as_distarray(x, mesh_of(x1, x2, out)), axis, -1) for x in (x1, x2))
+    return to_result(matmul(a.conj()[..., None, :], b[..., None], **options)[..., 0, 0], out)
+
+
+@implements(getattr(np, "matvec", None))
+def matvec(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
+    return to_result(matmul(x1, as_distarray(x2, mesh_of(x1, x2, out))[..., None], **options)[..., 0], out)
+
+
+@implements(getattr(np, "vecmat", None))
+def vecmat(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
+    return to_result(matmul(as_distarray(x1, mesh_of(x1, x2, out)).conj()[..., None, :], x2, **options)[..., 0, :], out)
+
+
+@implements(np.outer, np.linalg.outer)
+def outer(a: Any, b: Any, out: Any = None) -> Any:
+    first, second = (flattened(x) for x in (as_distarray(x, mesh_of(a, b, out)) for x in (a, b)))
+    return np.multiply(first[:, None], second, out=out)
+
+
+@implements(np.linalg.multi_dot)
+def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
+    if len(arrays) < 2:
+        raise ValueError("Expecting at least two arrays.")
+    factors = as_distarrays(*arrays)
+    while len(factors) > 2:
+        # The pair with the smallest product goes first.
+        sizes = [math.prod(a.shape[:-1] + b.shape[1:]) for a, b in itertools.pairwise(factors)]
+        place = sizes.index(min(sizes))
+        factors[place : place + 2] = [dot(*factors[place : place + 2])]
+    return dot(factors[0], factors[1], out)

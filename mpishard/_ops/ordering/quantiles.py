@@ -1,0 +1,114 @@
+"""Medians and quantiles: sort along the axes, look up the two neighbours of each position, and interpolate."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mpishard._array.distarray import DistArray
+from mpishard._array.registry import NoDistributedForm, implements
+from mpishard._primitives.arguments import NO_VALUE, as_distarray, axes_of, mesh_of, on_host, untyped_np
+from mpishard._primitives.flat_order import reshaped
+from mpishard._primitives.results import c_ordered, to_result
+
+
+def _plotting_position(alpha: float, beta: float) -> Callable[[Any, Any], Any]:
+    return lambda n, q: n * q + (alpha + q * (1 - alpha - beta)) - 1
+
+
+def _closest_observation(n: Any, q: Any) -> Any:
+    return np.rint(n * q) - 1
+
+
+# Where quantile q of n sorted values lies, by Hyndman and Fan's definitions and NumPy's further four.
+_POSITIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "inverted_cdf": lambda n, q: np.ceil(n * q - 1),
+    "averaged_inverted_cdf": lambda n, q: (np.ceil(n * q - 1) + np.floor(n * q - 1) + 1) / 2,
+    "closest_observation": _closest_observation,
+    "interpolated_inverted_cdf": _plotting_position(0, 1),
+    "hazen": _plotting_position(0.5, 0.5),
+    "weibull": _plotting_position(0, 0),
+    "linear": lambda n, q: (n - 1) * q,
+    "median_unbiased": _plotting_position(1 / 3, 1 / 3),
+    "normal_unbiased": _plotting_position(3 / 8, 3 / 8),
+    "lower": lambda n, q: np.floor((n - 1) * q),
+    "higher": lambda n, q: np.ceil((n - 1) * q),
+    "midpoint": lambda n, q: (np.floor((n - 1) * q) + np.ceil((n - 1) * q)) / 2,
+    "nearest": lambda n, q: np.rint((n - 1) * q),
+}
+_NO_INTERPOLATION = ("inverted_cdf", "closest_observation", "lower", "higher", "nearest")
+
+
+def _picked(
+    x: DistArray,
+    fractions: Any,
+    axis: Any,
+    keepdims: Any,
+    method: str,
+    skips_nan: bool,
+    dtype: Any,
+    blend: Callable[..., Any],
+) -> DistArray:
+    axes = axes_of(axis, x.ndim)
+    rest = tuple(length for index, length in enumerate(x.shape) if index not in axes)
+    length = math.prod(x.shape[index] for index in axes)
+    if not length:
+        raise NoDistributedForm("for no values")
+    lines = np.sort(reshaped(untyped_np.moveaxis(x, axes, range(-len(axes), 0)), (*rest, length)))
+    count = (lines == lines).sum(-1, keepdims=True)
+    position = np.clip(_POSITIONS[method](count, np.ravel(fractions).astype(float)), 0, np.maximum(count - 1, 0))
+    # NaN sorts last, and is the answer unless it is to be skipped.
+    position = position if skips_nan else np.where(count < length, length - 1, position)
+    low = np.take_along_axis(lines, np.floor(position).astype(np.intp), -1).astype(dtype, copy=False)
+    if method not in _NO_INTERPOLATION:
+        high = np.take_along_axis(lines, np.ceil(position).astype(np.intp), -1).astype(dtype, copy=False)
+        with np.errstate(invalid="ignore", over="ignore"):
+            low = blend(low, high, position % 1).astype(dtype, copy=False)
+    keepdims = keepdims is not NO_VALUE and bool(keepdims)
+    kept = tuple(1 if index in axes else n for index, n in enumerate(x.shape)) if keepdims else rest
+    return c_ordered(reshaped(untyped_np.moveaxis(low, -1, 0), (*np.shape(fractions), *kept)))
+
+
+def _interpolated(low: Any, high: Any, weight: Any) -> Any:
+    # From the nearer end, so that the ends are exact.
+    return np.where(weight < 0.5, low + (high - low) * weight, high - (high - low) * (1 - weight))
+
+
+def _quantile(
+    func: Any,
+    a: Any,
+    q: Any,
+    axis: Any = None,
+    out: Any = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: Any = False,
+    *,
+    weights: Any = None,
+) -> Any:
+    if weights is not None:
+        raise NoDistributedForm("with weights")
+    x, q = as_distarray(a, mesh_of(a, q, out)), on_host(q)
+    dtype = func(np.ones(2, x.dtype), q, method=method).dtype  # NumPy's own checks, too
+    fractions = np.true_divide(q, 100) if "percentile" in func.__name__ else q
+    return to_result(_picked(x, fractions, axis, keepdims, method, "nan" in func.__name__, dtype, _interpolated), out)
+
+
+def _median(
+    func: Any, a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: Any = False
+) -> Any:
+    x = as_distarray(a, mesh_of(a, out))
+    dtype = func(np.ones(2, x.dtype)).dtype
+
+    def middle(low: Any, high: Any, weight: Any) -> Any:
+        return np.where(weight == 0, low, np.mean(np.stack([low, high]), 0))
+
+    return to_result(_picked(x, 0.5, axis, keepdims, "linear", func is np.nanmedian, dtype, middle), out)
+
+
+for _func in (np.quantile, np.nanquantile, np.percentile, np.nanpercentile):
+    implements(_func)(partial(_quantile, _func))
+for _middle in (np.median, np.nanmedian):
+    implements(_middle)(partial(_median, _middle))

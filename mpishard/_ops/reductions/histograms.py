@@ -1,0 +1,110 @@
+"""Counting into bins: each rank counts its own elements, and the counts are added up."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from mpishard._array.distarray import DistArray
+from mpishard._array.registry import NoDistributedForm, implements
+from mpishard._device import bridge
+from mpishard._device.block_functions import on_blocks
+from mpishard._device.interface import Array
+from mpishard._engine.combining import all_reduce
+from mpishard._layout.broadcasting import best_layout
+from mpishard._layout.groups import ReductionGroup
+from mpishard._layout.layout import splitting_axes
+from mpishard._primitives.alignment import aligned
+from mpishard._primitives.arguments import as_distarray, as_distarrays, as_replicated, mesh_of, on_host
+from mpishard._primitives.mapping import elementwise
+from mpishard._primitives.results import to_result
+
+
+def _samples(a: Any, weights: Any, *others: Any) -> tuple[DistArray, Array | None]:
+    """The values, and this rank's block of the weights that go with them."""
+    x, *rest = as_distarrays(a, *[weights] * (weights is not None), *(v for v in others if isinstance(v, DistArray)))
+    if weights is None:
+        return x, None
+    if rest[0].shape != x.shape:
+        raise ValueError(f"weights should have the same shape as the values, {x.shape}, not {rest[0].shape}")
+    layout = best_layout((x._layout, rest[0]._layout), x.shape)
+    return aligned(x, layout), aligned(rest[0], layout)._local
+
+
+def _added_up(counts: Array, x: DistArray) -> DistArray:
+    group = ReductionGroup(tuple(sorted([*splitting_axes(x._layout), *dict(x._layout._owned)])))
+    all_reduce(x._mesh, group, counts, np.add, counts.shape, x._layout)
+    return as_replicated(counts, x._mesh)
+
+
+@implements(np.bincount)
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> DistArray:
+    labels, block_weights = _samples(x, weights)
+    if labels.ndim != 1:
+        raise ValueError(f"bincount takes a 1-D array, not one of shape {labels.shape}; ravel it")
+    # For NumPy's own checks, which an empty shard would pass.
+    one_weight = None if block_weights is None else np.zeros(1, block_weights.dtype)
+    np.bincount(np.zeros(1, labels.dtype), one_weight, min(operator.index(minlength), 0))
+    if labels.size and labels.min() < 0:
+        raise ValueError("'list' argument must have no negative elements")
+    length = max(minlength, int(labels.max()) + 1 if labels.size else 0)
+    if not labels.size:
+        block_weights = None  # NumPy then gives integers
+    return _added_up(bridge.count_each(labels._local.astype(np.intp, copy=False), length, block_weights), labels)
+
+
+def _outer_edges(x: DistArray, bins: Any, limits: Any) -> Any:
+    if isinstance(bins, str):
+        raise NoDistributedForm(f"with bins={bins!r}")
+    if limits is None and not np.ndim(bins) and x.size:
+        return x.min(), x.max()
+    return None if limits is None else tuple(map(on_host, limits))
+
+
+@implements(np.histogram_bin_edges)
+def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> DistArray:
+    x, _ = _samples(a, weights, bins)
+    return as_replicated(
+        np.histogram_bin_edges(np.empty(0, x.dtype), on_host(bins), _outer_edges(x, bins, range)), x._mesh
+    )
+
+
+@implements(np.histogram)
+def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None) -> Any:
+    x, block_weights = _samples(a, weights, bins)
+    if x.dtype == np.bool_:
+        x = x.astype(np.uint8)
+    bins, limits, device = on_host(bins), _outer_edges(x, bins, range), x._mesh._device
+    nothing = np.empty(0, x.dtype)
+    zeros, edges = np.histogram(
+        nothing, bins, limits, weights=None if block_weights is None else np.empty(0, block_weights.dtype)
+    )
+    if not x._local.size:
+        counts = device.adopt(zeros)
+    elif isinstance(x._local, np.ndarray):
+        counts = np.histogram(x._local, bins, limits, weights=block_weights)[0]
+    else:
+        counts = bridge.histogram(x._local, device.adopt(edges), block_weights).astype(zeros.dtype)
+    totals = _added_up(counts, x)
+    if density:
+        totals = totals / np.diff(edges).astype(float) / totals.sum()
+    return totals, as_replicated(edges, x._mesh)
+
+
+@implements(np.digitize)
+def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    mesh = mesh_of(x, bins)
+    edges = np.asarray(on_host(bins))
+    np.digitize([], edges)  # for NumPy's own checks
+    edges = mesh._device.adopt(edges)
+    return to_result(elementwise(lambda block: on_blocks(np.digitize, block, edges, right), as_distarrays(x, bins)[0]))
+
+
+@implements(np.interp)
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+    x = as_distarray(x, mesh_of(x, xp, fp))
+    points, values = (np.asarray(on_host(column)) for column in (xp, fp))
+    dtype = np.interp([0.0], points, values, period=period).dtype  # CuPy would cast `left` to the table's
+    points, values = x._mesh._device.adopt(points.astype(float)), x._mesh._device.adopt(values.astype(dtype))
+    np.interp(np.empty(0, x.dtype), [0], [0])  # for NumPy's own checks
+    return to_result(elementwise(lambda block: on_blocks(np.interp, block, points, values, left, right, period), x))

@@ -1,0 +1,1 @@
+"""What operations are made of: taking arguments, aligning, mapping, reducing, contracting and looking up."""

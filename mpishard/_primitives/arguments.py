@@ -1,0 +1,103 @@
+"""What every operation does first: taking its arguments."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from mpishard._array.distarray import DistArray, common_mesh, wrap
+from mpishard._comm.mesh import DeviceMesh
+from mpishard._device import bridge
+from mpishard._device.arrays import as_array, is_array
+from mpishard._device.host import HOST
+from mpishard._device.interface import Array
+from mpishard._engine.agreement import check_same_everywhere
+from mpishard._engine.relayout import summed_along
+from mpishard._layout.layout import is_replicated, replicated
+from mpishard._settings import settings
+
+NO_VALUE: Any = np._NoValue  # NumPy's own default, which callers pass on
+untyped_np: Any = np  # for calls that NumPy hands back to us, where its type stubs promise an ndarray
+_SMALL_ARGUMENT_BYTES = 64 << 10  # gathered whatever the limit, as they are no more than options
+
+
+def mesh_of(*values: Any) -> DeviceMesh:
+    return common_mesh(values)
+
+
+def resolve_partial(x: DistArray) -> DistArray:
+    """`x` without a pending sum."""
+    layout = x._layout
+    return wrap(*summed_along(x._mesh, x._local, layout, layout._partial), x._mesh) if layout._partial else x
+
+
+def plain(value: Any, mesh: DeviceMesh, dtype: Any = None) -> Array:
+    """A plain operand as an array, wherever it lives. It must be the same on every rank."""
+    array = as_array(value, dtype)
+    if not array.dtype.hasobject:
+        check_same_everywhere(mesh, array)
+    return array
+
+
+def holds_distributed(value: Any) -> bool:
+    """Whether `value` is a DistArray, or nested lists with one among their items."""
+    if not isinstance(value, (list, tuple)):
+        return isinstance(value, DistArray)
+    return not {float, int}.issuperset(map(type, value)) and any(map(holds_distributed, value))
+
+
+def stacked(value: Any) -> Any:
+    """Lists that hold DistArrays as one DistArray, and anything else as it is."""
+    return np.stack([*map(stacked, value)]) if isinstance(value, (list, tuple)) and holds_distributed(value) else value
+
+
+def as_distarray(value: Any, mesh: DeviceMesh) -> DistArray:
+    """Any operand as a DistArray without a pending sum; a plain one counts as replicated."""
+    if isinstance(value, (list, tuple)):
+        value = stacked(value)
+        if isinstance(value, DistArray) and value._mesh != mesh:
+            raise ValueError(f"cannot mix arrays on {mesh} and on {value._mesh}; move one with redistribute(mesh=)")
+    return resolve_partial(value) if isinstance(value, DistArray) else as_replicated(plain(value, mesh), mesh)
+
+
+def as_distarrays(*values: Any) -> list[DistArray]:
+    mesh = mesh_of(*values)
+    return [as_distarray(value, mesh) for value in values]
+
+
+def as_replicated(array: Array, mesh: DeviceMesh) -> DistArray:
+    """An array that every rank has, as a replicated DistArray."""
+    mesh._device.check_dtype(array.dtype)
+    if mesh._device is not HOST and isinstance(array, np.ndarray) and not array.ndim:
+        # As a kernel's argument, since an upload would wait for the GPU.
+        value, array = array[()], mesh._device.empty((), array.dtype)
+        bridge.fill(array, value)
+    return wrap(mesh._device.adopt(array), replicated(array.shape, mesh._shape), mesh)
+
+
+def on_host(value: Any) -> Any:
+    """A small argument, such as a count or a list of edges, as every rank's own host value."""
+    if isinstance(value, DistArray):
+        if value.nbytes > max(settings.gather_limit, _SMALL_ARGUMENT_BYTES) and not is_replicated(value._layout):
+            raise NotImplementedError(
+                f"every rank needs the whole of the argument {value!r}, which takes {value.nbytes:,} bytes, above "
+                f"gather_limit={settings.gather_limit:,.0f}. Raise the limit with ms.options(gather_limit=) or "
+                "MPISHARD_GATHER_LIMIT, or pass unshard(x)"
+            )
+        return value.unshard(device="cpu")[()]
+    return HOST.adopt(value) if is_array(value) else value
+
+
+def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
+    return tuple(range(ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, ndim)))
+
+
+def pairs_for_axes(values: Any, ndim: int) -> list[Any]:
+    """A (before, after) pair for each axis, from any of the forms that `np.pad` takes."""
+    array = np.asarray(on_host(values))
+    return list(np.broadcast_to(array if array.ndim < 3 else array.reshape(-1, 2), (ndim, 2)))
+
+
+def as_shape(shape: Any) -> tuple[int, ...]:
+    """What NumPy makes of a `shape` argument, or its error."""
+    return np.broadcast_to(False, shape).shape

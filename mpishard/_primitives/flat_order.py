@@ -1,0 +1,68 @@
+"""An array in another shape: a view where blocks stay whole, else an exchange of ranges of the flat index."""
+
+import math
+
+from mpishard._array.distarray import DistArray, wrap
+from mpishard._engine.exchange import exchange
+from mpishard._layout.boxes import Shape
+from mpishard._layout.derived import reshaped_in_place, split_on_one_axis
+from mpishard._layout.layout import Layout, local_shape, replicated, splitting_axes
+from mpishard._primitives.alignment import aligned
+from mpishard._primitives.blocks import empty, positions
+from mpishard._primitives.lookup import rows_at
+from mpishard._primitives.views import view_of
+
+
+def reshaped(x: DistArray, shape: Shape) -> DistArray:
+    """`x` in another shape, for reading: it may be a view on some ranks and a copy on others."""
+    if shape == x.shape:
+        return x
+    layout = reshaped_in_place(x._layout, shape) if x.size else None
+    return reshaped_copy(x, shape) if layout is None else reshaped_view(x, layout)
+
+
+def flattened(x: DistArray) -> DistArray:
+    """`x` as a vector, for reading."""
+    return reshaped(x, (x.size,))
+
+
+def reshaped_view(x: DistArray, layout: Layout) -> DistArray:
+    return view_of(x, layout, lambda block: block.reshape(local_shape(layout, x._mesh._rank)))
+
+
+def reshaped_copy(x: DistArray, shape: Shape) -> DistArray:
+    mesh = x._mesh
+    if not shape:
+        return wrap(x.unshard().reshape(()), replicated((), mesh._shape), mesh)
+    blocks = math.prod(mesh._shape[axis] for axis in splitting_axes(x._layout))
+    result = empty(split_on_one_axis(x._layout, shape, _first_long_axis(shape, blocks)), x.dtype, mesh)
+    copy_flat(x, result)
+    return result
+
+
+def _first_long_axis(shape: Shape, blocks: int) -> int:
+    """The first axis that gives every block something, or else the longest."""
+    return next((axis for axis, length in enumerate(shape) if length >= blocks), shape.index(max(shape)))
+
+
+def copy_flat(x: DistArray, target: DistArray) -> None:
+    """Fill the fresh `target` with `x`'s elements in C order."""
+    mesh = x._mesh
+    if not x.size:
+        return
+    blocks = math.prod(mesh._shape[axis] for axis in splitting_axes(x._layout))
+    flat_target = reshaped_in_place(target._layout, (x.size,))
+    if flat_target is not None and reshaped_in_place(x._layout, (x.size,)) is None:
+        rows = split_on_one_axis(x._layout, x.shape, _first_long_axis(x.shape, blocks))
+        if reshaped_in_place(rows, (x.size,)) is not None:
+            x = aligned(x, rows)
+    flat_source = reshaped_in_place(x._layout, (x.size,))
+    if flat_source is not None and flat_target is not None:
+        exchange(mesh, x._local.reshape(-1), flat_source, target._local.reshape(-1), flat_target)
+        return
+    # Blocks that are no ranges of the flat index: each rank asks for its elements one by one.
+    flat = sum(
+        positions(target._layout, axis, mesh) * math.prod(target.shape[axis + 1 :]) for axis in range(target.ndim)
+    )
+    index = [flat // math.prod(x.shape[axis + 1 :]) % length for axis, length in enumerate(x.shape)]
+    target._local[...] = rows_at(x, index)

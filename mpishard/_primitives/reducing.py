@@ -1,0 +1,45 @@
+"""The driver of every reduction: each rank reduces its block, and the ranks that share the axes combine the results."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mpishard._array.distarray import DistArray, wrap
+from mpishard._device import bridge
+from mpishard._device.interface import Array
+from mpishard._engine.combining import all_reduce
+from mpishard._engine.messages import packed
+from mpishard._layout.groups import group_for, one_per_block, reduced
+from mpishard._layout.layout import local_shape
+from mpishard._primitives.arguments import NO_VALUE
+from mpishard._primitives.blocks import map_blocks
+
+
+def block_totals(x: DistArray, axes: tuple[int, ...], total: Callable[[Array], Array]) -> DistArray:
+    """`total`, which keeps `axes` at length 1, of each block that has elements."""
+    return map_blocks(x, total, one_per_block(x._layout, axes))
+
+
+def reduced_by(
+    ufunc: np.ufunc, x: DistArray, axes: tuple[int, ...], dtype: Any = None, keepdims: Any = False
+) -> DistArray:
+    """`ufunc.reduce`, as a DistArray even when it is 0-d."""
+    mesh, layout = x._mesh, reduced(x._layout, axes, keepdims is not NO_VALUE and bool(keepdims))
+    shape = local_shape(layout, mesh._rank)
+    if not math.prod(x.shape[axis] for axis in axes):
+        # Nothing to reduce: NumPy gives the identity, or raises.
+        identity = ufunc.reduce(np.empty(0, x.dtype), 0, dtype)
+        return wrap(mesh._device.xp.full(shape, identity, identity.dtype), layout, mesh)
+    totals = block_totals(x, axes, lambda block: bridge.reduce(ufunc, block, axes, dtype))._local
+    block = packed(totals).reshape(shape) if totals.size else mesh._device.empty(shape, totals.dtype)
+    all_reduce(mesh, group_for(x._layout, axes, not layout._shape), block, ufunc, ufunc.__name__, x._layout)
+    return wrap(block, layout, mesh)
+
+
+def loop_dtype(x: DistArray, dtype: Any, out: Any) -> Any:
+    """The `dtype` argument that `out` implies. As NumPy's, it names neither a byte order nor a unit."""
+    if dtype is None and out is not None and {x.dtype.kind, out.dtype.kind} <= {*"biufc"}:
+        return np.promote_types(x.dtype, out.dtype).type
+    return dtype

@@ -1,0 +1,77 @@
+"""Arrays that share another's memory."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from mpishard._array import detached
+from mpishard._array.distarray import DistArray, read_only
+from mpishard._device.interface import Array, DType
+from mpishard._layout.derived import BasicKey, indexed, permuted
+from mpishard._layout.layout import (
+    Layout,
+    Split,
+    holds,
+    local_shape,
+    make_layout,
+)
+from mpishard._primitives.arguments import as_replicated
+
+
+def view_of(x: DistArray, layout: Layout, make: Callable[[Array], Array], dtype: DType | None = None) -> DistArray:
+    """The view of `x` with this layout, whose block `make` cuts from `x`'s. `dtype` is for one that changes it."""
+    mesh, block = x._mesh, x._local  # first, as reading the block can change the array's type
+    view = object.__new__(type(x))
+    view._layout, view._mesh = layout, mesh
+    made = make(block) if not layout._owned or holds(layout, mesh._rank) else None
+    if made is None or (made.base is None and not made.size):
+        # Even an empty view is of the same memory, so that this rank too knows when to warn.
+        nothing = block[:0].reshape(0)
+        nothing = nothing if dtype is None else nothing.view(np.uint8).view(dtype)
+        made = nothing.reshape(local_shape(layout, mesh._rank))
+    view._local = made
+    if detached.WATCHED:
+        detached.note_view(view)
+    return view
+
+
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    """The key that applies `index` to `axis`."""
+    return (*[slice(None)] * axis, index)
+
+
+def basic_view(x: DistArray, key: BasicKey) -> DistArray:
+    """A key that leaves no axis gives a read-only copy on every rank, collectively, unless all hold the element."""
+    layout, local_key = indexed(x._layout, key, x._mesh._rank)
+    if layout._owned and not layout._shape:
+        return read_only(as_replicated(basic_view(x, (*key, None)).unshard().reshape(()), x._mesh))
+    return view_of(x, layout, operator.itemgetter(local_key))
+
+
+def in_place_of_view(result: DistArray, x: DistArray, made_by: str) -> DistArray:
+    """`result`, which is a view of `x` in NumPy, but may be of a copy here."""
+    detached.mark(result, x._local, made_by)
+    return result
+
+
+def field_view(x: DistArray, names: Any) -> DistArray:
+    """`x["name"]`, for records."""
+    model = np.empty(0, x.dtype)[names]
+    layout = x._layout
+    layout = make_layout(layout._mesh_shape, (*layout._splits, *map(Split.whole, model.shape[1:])), (), layout._owned)
+    return view_of(x, layout, operator.itemgetter(names), model.dtype)
+
+
+def transpose(a: DistArray, axes: Sequence[int] | None = None) -> DistArray:
+    if axes is not None and np.size(axes) != a.ndim:
+        raise ValueError("axes don't match array")
+    order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    return view_of(a, permuted(a._layout, order), lambda block: block.transpose(order))
+
+
+def moveaxis(a: DistArray, source: Any, destination: Any) -> DistArray:
+    # NumPy works out the order, on an array whose lengths are the axes' numbers.
+    return transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)

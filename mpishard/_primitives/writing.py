@@ -1,0 +1,75 @@
+"""Writing into an array."""
+
+from typing import Any
+
+import numpy as np
+
+from mpishard._array import detached
+from mpishard._array.distarray import DistArray, common_mesh
+from mpishard._comm.mesh import DeviceMesh
+from mpishard._device import bridge
+from mpishard._device.arrays import apart_from
+from mpishard._device.interface import Array
+from mpishard._engine.exchange import exchange
+from mpishard._layout.boxes import Shape
+from mpishard._layout.broadcasting import narrowed
+from mpishard._layout.layout import Layout, Split, replicated, with_splits
+from mpishard._primitives.alignment import block_in
+from mpishard._primitives.arguments import plain, resolve_partial, stacked
+
+
+def check_writeable(x: DistArray) -> None:
+    if x._layout._partial:
+        raise ValueError(
+            "cannot write into a Partial array, which stands for a sum; redistribute it first, or use .local"
+        )
+    if not x._is_writeable:
+        raise ValueError("assignment destination is read-only; write into a copy()")
+    if detached.WATCHED:
+        detached.warn_before_writing(x._local)
+
+
+def assign(target: DistArray, value: Any) -> None:
+    """`target[...] = value`. The two may overlap."""
+    check_writeable(target)
+    _write(target, value)
+    if detached.WATCHED:
+        detached.note_written(target._local)
+
+
+def _write(target: DistArray, value: Any) -> None:
+    mesh, layout, local = target._mesh, target._layout, target._local
+    if isinstance(value, (list, tuple)):
+        value = stacked(value)
+    if isinstance(value, DistArray):
+        common_mesh((target, value))
+        value = resolve_partial(value)
+        source, source_layout = value._local, value._layout
+    else:
+        source = plain(value, mesh, local.dtype)
+        if not source.ndim and isinstance(source, np.ndarray):
+            bridge.fill(local, value if isinstance(value, np.generic) else source)
+            return
+        source_layout = replicated(source.shape, mesh._shape)
+    if source_layout._shape != layout._shape:
+        source, source_layout = _fitted(source, source_layout, layout._shape, mesh)
+    # Records go field by field: in a view of some fields, the bytes between them are the others.
+    if source_layout._shape == layout._shape and source.dtype == local.dtype and local.dtype.names is None:
+        exchange(mesh, source, source_layout, local, layout)
+    else:
+        local[...] = apart_from(local, block_in(source, source_layout, narrowed(layout, source_layout._shape), mesh))
+
+
+def _fitted(source: Array, layout: Layout, shape: Shape, mesh: DeviceMesh) -> tuple[Array, Layout]:
+    """Check that the source broadcasts to `shape`, after dropping surplus leading axes of length 1."""
+    given = layout._shape
+    surplus = max(0, len(given) - len(shape))
+    pairs = zip(given[::-1], (*shape[::-1], *[1] * surplus), strict=False)
+    if any(length not in (1, wanted) for length, wanted in pairs):
+        raise ValueError(f"could not broadcast input array from shape {given} into shape {shape}")
+    if not surplus:
+        return source, layout
+    rest = layout._splits[surplus:]
+    whole = with_splits(layout, (*[Split.whole(1)] * surplus, *rest)) if rest else replicated(given, mesh._shape)
+    block = block_in(source, layout, whole, mesh)
+    return block.reshape(block.shape[surplus:]), with_splits(whole, rest)
