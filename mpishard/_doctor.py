@@ -63,8 +63,8 @@ def _examine_job(version: str, rows: list[tuple[str, str]]) -> None:
     if isinstance(mesh._comms.gpu, str):
         rows.append(("GPUs", f"not used: {mesh._comms.gpu}"))
     aware, reason = runtime.cuda_support()
-    if settings.cuda_aware is not None:
-        aware, reason = settings.cuda_aware, f"MPISHARD_CUDA_AWARE says so; without it, {reason}"
+    if (asked := settings().cuda_aware) is not None:
+        aware, reason = asked, f"MPISHARD_CUDA_AWARE says so; without it, {reason}"
     elif aware and not mesh._comms.transport.is_cuda_aware:
         aware, reason = False, f"not on every rank, though here {reason}"
     rows.append(("CUDA-aware", f"{'yes' if aware else 'no'}: {reason}"))

@@ -1,11 +1,12 @@
-"""The options in force: the environment's, overridden by `ms.options`."""
+"""The options in force: the environment's, overridden by `ms.options` for one thread or task."""
 
 import math
 import numbers
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -24,7 +25,9 @@ class Settings:
     in_stencil: bool = False
 
 
-settings = Settings()
+_environment = Settings()
+_in_force = ContextVar("mpishard settings", default=_environment)
+settings = _in_force.get
 
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
@@ -64,7 +67,7 @@ def load_environment() -> None:
                 value = None
             if not is_valid(value):
                 raise ValueError(f"{variable} must be {expected}, not {text!r}")
-            setattr(settings, name, value)
+            setattr(_environment, name, value)
 
 
 def check_values(values: Mapping[str, object]) -> None:
@@ -74,13 +77,12 @@ def check_values(values: Mapping[str, object]) -> None:
 
 
 @contextmanager
-def overridden(values: Mapping[str, object]) -> Iterator[None]:
+def overridden(values: Mapping[str, Any]) -> Iterator[None]:
     load_environment()
-    before = {name: getattr(settings, name) for name in values}
+    before = {name: getattr(settings(), name) for name in values}
+    _in_force.set(replace(settings(), **values))
     try:
-        for name, value in values.items():
-            setattr(settings, name, value)
         yield
     finally:
-        for name, value in before.items():
-            setattr(settings, name, value)
+        # Not by token: an asynchronous fixture leaves its block in another context than it entered.
+        _in_force.set(replace(settings(), **before))

@@ -33,7 +33,7 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
             if kind is type(self) and other._layout is layout and other._mesh is self._mesh:
                 operand = other._local
             else:
-                operand = other if kind in _SCALARS and not settings.debug else None
+                operand = other if kind in _SCALARS and not settings().debug else None
             if operand is not None and self._is_writeable:
                 result = _new(type(self))
                 call = ufunc if type(local) is _HOST_ARRAY else on_gpu
@@ -73,7 +73,7 @@ def _in_place(ufunc: np.ufunc) -> Method:
             if type(other) is type(self) and other._layout is layout and other._mesh is self._mesh:
                 call(local, other._local, out=local)
                 return self
-            if type(other) in _SCALARS and not settings.debug:
+            if type(other) in _SCALARS and not settings().debug:
                 call(local, other, out=local)
                 return self
         return IMPLEMENTATIONS[np.ufunc](ufunc, "__call__", self, other, out=(self,))

@@ -25,7 +25,7 @@ def from_local(local: Any, mesh: DeviceMesh | None = None, placements: Placement
     Pieces may be uneven or empty: the ranks tell each other their shapes. Along a `Replicate()` axis they must
     hold equal values. With no mesh given or set, the pieces' own device is used.
     """
-    follows_pieces = mesh is None and settings.mesh is None
+    follows_pieces = mesh is None and settings().mesh is None
     mesh = mesh_or_default(mesh)
     pieces: list[Array] = []
 

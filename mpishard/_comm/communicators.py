@@ -50,7 +50,7 @@ class Communicators:
         """
         progress = self._progress
         progress.entered += 1
-        if settings.debug or settings.in_stencil or self._watchdog.is_finalized:
+        if settings().debug or settings().in_stencil or self._watchdog.is_finalized:
             try:
                 self._check_step(details)
             except BaseException:
@@ -61,7 +61,7 @@ class Communicators:
     def _check_step(self, details: tuple[object, ...]) -> None:
         if self._watchdog.is_finalized:
             raise RuntimeError("MPI has been finalized; call MPI.Finalize() after the last use of a mesh")
-        if settings.in_stencil:
+        if settings().in_stencil:
             raise RuntimeError(
                 "a stencil's func cannot communicate, as ranks call it unequally often; read the elements or "
                 "reductions that it needs beforehand, or pass the DistArray as an argument"
@@ -192,9 +192,9 @@ def _request(shape: Shape, world_ranks: tuple[int, ...], device: str | None) -> 
         "shape": shape,
         "a list of ranks with checksum": hash(world_ranks),
         "device (or MPISHARD_DEVICE)": device and device.partition(":")[0],
-        "debug (or MPISHARD_DEBUG)": settings.debug,
-        "cuda_aware (or MPISHARD_CUDA_AWARE)": settings.cuda_aware,
-        "gather_limit (or MPISHARD_GATHER_LIMIT)": settings.gather_limit,
+        "debug (or MPISHARD_DEBUG)": settings().debug,
+        "cuda_aware (or MPISHARD_CUDA_AWARE)": settings().cuda_aware,
+        "gather_limit (or MPISHARD_GATHER_LIMIT)": settings().gather_limit,
     }
 
 

@@ -89,7 +89,7 @@ class DeviceMesh:
         members = _checked_ranks(ranks, parent.size)
         grid = _checked_shape(shape, len(members))
         labels = _checked_names(names, grid)
-        world_ranks, device = world_ranks_of(parent, members), device or settings.device
+        world_ranks, device = world_ranks_of(parent, members), device or settings().device
         comms = share(parent, members, world_ranks, grid, device) if parent.rank in members else None
         self._set_up(comms, grid, members, world_ranks, labels, device)
 
@@ -263,7 +263,7 @@ def check_mesh(mesh: object) -> None:
 
 def line_of_all_ranks(device: str | None = None) -> DeviceMesh:
     load_environment()
-    device = device or settings.device
+    device = device or settings().device
     if device not in _lines or not _lines[device]._is_open:
         _lines[device] = DeviceMesh(device=device)
     return _lines[device]
@@ -272,7 +272,7 @@ def line_of_all_ranks(device: str | None = None) -> DeviceMesh:
 def mesh_or_default(mesh: DeviceMesh | None) -> DeviceMesh:
     """What a `mesh` argument stands for."""
     if mesh is None:
-        return settings.mesh or line_of_all_ranks()
+        return settings().mesh or line_of_all_ranks()
     check_mesh(mesh)
     return mesh
 

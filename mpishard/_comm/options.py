@@ -14,7 +14,7 @@ def options(
     gather_limit: float | None = None,
     timeout: float | None = None,
 ) -> AbstractContextManager[None]:
-    """Change settings for this process within a `with` block. Local, but give every rank the same values.
+    """Change settings for this thread within a `with` block. Local, but give every rank the same values.
 
     Args:
         mesh: what `mesh=None` stands for.

@@ -18,7 +18,7 @@ _VENDOR_SWITCHES = {"CRAY": "MPICH_GPU_SUPPORT_ENABLED", "MVAPICH": "MV2_USE_CUD
 def start(device_kind: str | None = None) -> Any:
     """The `mpi4py.MPI` module, initialised and fit for use."""
     load_environment()
-    if "mpi4py.MPI" not in sys.modules and (device_kind or settings.device) != "cpu":
+    if "mpi4py.MPI" not in sys.modules and (device_kind or settings().device) != "cpu":
         # Some CUDA-aware MPIs attach to whichever GPU is current when they start.
         local_rank = launcher_local_rank()
         if local_rank is not None:

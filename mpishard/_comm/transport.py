@@ -86,7 +86,8 @@ class Transport:
 
     @property
     def is_cuda_aware(self) -> bool:
-        return self._library_is_aware if settings.cuda_aware is None else settings.cuda_aware
+        asked = settings().cuda_aware
+        return self._library_is_aware if asked is None else asked
 
     def stages(self, device: Device) -> bool:
         return device.kind != "cpu" and not self.is_cuda_aware

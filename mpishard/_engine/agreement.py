@@ -14,20 +14,20 @@ from mpishard._settings import settings
 
 def check_same_everywhere(mesh: DeviceMesh, array: Array) -> None:
     """In debug mode, a collective step that fails unless all ranks hold the same `array`."""
-    if settings.debug:
+    if settings().debug:
         check_same_request(mesh, f"a plain {array.dtype} array of shape {array.shape}", _summary(HOST.adopt(array)))
 
 
 def check_same_request(mesh: DeviceMesh, *details: object) -> None:
     """In debug mode, a collective step for a call that may send nothing with these arguments, but would with others."""
-    if settings.debug:
+    if settings().debug:
         with mesh._comms.step(*details):
             pass
 
 
 def check_replicas(mesh: DeviceMesh, local: Array, layout: Layout) -> None:
     """In debug mode, a collective step that fails unless the ranks along each replicated mesh axis hold the same."""
-    if not settings.debug:
+    if not settings().debug:
         return
     copies = tuple(axis for axis in copying_axes(layout) if axis not in layout._partial)
     summaries = mesh._comms.from_each(lambda: _summary(HOST.adopt(local)) if copies else "")

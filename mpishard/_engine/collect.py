@@ -17,7 +17,7 @@ def whole_everywhere(
     mesh: DeviceMesh, local: Array, layout: Layout, out: Array | None = None, device: str | None = None
 ) -> Array:
     """The whole array in `out`, or else fresh on `device`, by default the mesh's."""
-    is_simple = out is device is None and mesh._device is HOST and not settings.debug
+    is_simple = out is device is None and mesh._device is HOST and not settings().debug
     if is_simple and (whole := gathered_on_host(mesh, local, layout)) is not None:
         return whole
     home = mesh._device if device is None else choose_device(mesh._comms, device)

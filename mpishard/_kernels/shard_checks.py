@@ -41,7 +41,7 @@ def shard_checked(
 
 
 def _rank_count(mesh: DeviceMesh | None) -> int:
-    mesh = settings.mesh if mesh is None else mesh
+    mesh = settings().mesh if mesh is None else mesh
     if mesh is None:
         # Making the default mesh would be collective.
         return int(runtime.start().COMM_WORLD.size)

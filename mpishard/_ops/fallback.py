@@ -31,10 +31,10 @@ def on_whole_arrays(func: Any, args: Any, kwargs: dict[str, Any], reason: str = 
     )
     mesh = mesh_of(*found.values(), out)
     needed = sum(x.nbytes for x in found.values() if not is_replicated(x._layout))
-    if needed > settings.gather_limit:
+    if needed > settings().gather_limit:
         raise NotImplementedError(
             f"{_name(func)} has no distributed form{reason and ' '}{reason}, and gathering its operands takes "
-            f"{needed:,} bytes on every rank, above gather_limit={settings.gather_limit:,.0f}. Raise the limit with "
+            f"{needed:,} bytes on every rank, above gather_limit={settings().gather_limit:,.0f}. Raise the limit with "
             "ms.options(gather_limit=) or MPISHARD_GATHER_LIMIT, or call it on unshard(x) or gather(x)"
         )
     runs_once = func in _WRITERS or getattr(func, "__module__", None) == "numpy.linalg"

@@ -78,10 +78,10 @@ def as_replicated(array: Array, mesh: DeviceMesh) -> DistArray:
 def on_host(value: Any) -> Any:
     """A small argument, such as a count or a list of edges, as every rank's own host value."""
     if isinstance(value, DistArray):
-        if value.nbytes > max(settings.gather_limit, _SMALL_ARGUMENT_BYTES) and not is_replicated(value._layout):
+        if value.nbytes > max(settings().gather_limit, _SMALL_ARGUMENT_BYTES) and not is_replicated(value._layout):
             raise NotImplementedError(
                 f"every rank needs the whole of the argument {value!r}, which takes {value.nbytes:,} bytes, above "
-                f"gather_limit={settings.gather_limit:,.0f}. Raise the limit with ms.options(gather_limit=) or "
+                f"gather_limit={settings().gather_limit:,.0f}. Raise the limit with ms.options(gather_limit=) or "
                 "MPISHARD_GATHER_LIMIT, or pass unshard(x)"
             )
         return value.unshard(device="cpu")[()]

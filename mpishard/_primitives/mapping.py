@@ -44,7 +44,7 @@ class _Operands:
                 arguments[slot], layout = value._local, value._layout
             elif isinstance(value, _SCALARS):
                 # Python's numbers stay as they are, since they promote differently from arrays.
-                if settings.debug:
+                if settings().debug:
                     plain(value, mesh)
                 continue
             else:

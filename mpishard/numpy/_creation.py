@@ -34,9 +34,9 @@ def plain_on_blocks(make: Maker) -> Maker:
 
     @wraps(make)
     def maker(*args: Any, **options: Any) -> Any:
-        if settings.blocks_module is None or "mesh" in options or holds_distributed(args):
+        if settings().blocks_module is None or "mesh" in options or holds_distributed(args):
             return make(*args, **options)
-        return getattr(settings.blocks_module, make.__name__)(*args, **options)
+        return getattr(settings().blocks_module, make.__name__)(*args, **options)
 
     return cast(Maker, maker)
 
@@ -50,7 +50,7 @@ def built(
     shape: Any, dtype: Any, mesh: DeviceMesh, placements: Placements, fill: Callable[[DistArray], object]
 ) -> DistArray:
     """A new array that `fill` writes. Along a Partial axis it writes the first contribution, and the rest are zero."""
-    if settings.in_stencil:
+    if settings().in_stencil:
         raise RuntimeError("a stencil's func cannot make a DistArray; make it beforehand, and pass it as an argument")
     result = blocks.empty(layout_for(as_shape(shape), mesh._shape, placements), np.empty(0, dtype).dtype, mesh)
     if not result._layout._partial:

@@ -94,7 +94,7 @@ class Generator:
 
     @property
     def _serial(self) -> np.random.Generator:
-        if settings.blocks_module is not None:
+        if settings().blocks_module is not None:
             raise RuntimeError(
                 "a shared generator cannot be used within the func of stencil or map_shards, as the ranks would "
                 "draw unequally; draw a DistArray beforehand and pass it, or make a generator within func"

@@ -78,8 +78,8 @@ class _Grid:
     """As `numpy.mgrid`, on the default mesh. Collective."""
 
     def __getitem__(self, key: slice | tuple[slice, ...]) -> DistArray:
-        if settings.blocks_module is not None:
-            return settings.blocks_module.mgrid[key]  # type: ignore[no-any-return]
+        if settings().blocks_module is not None:
+            return settings().blocks_module.mgrid[key]  # type: ignore[no-any-return]
         if isinstance(key, slice) and not np.iscomplexobj(key.step):
             return arange(key.start, key.stop, key.step)
         parts = key if isinstance(key, tuple) else (key,)

@@ -19,7 +19,7 @@ def default_rng(seed: _Any = None) -> Generator:
     """As `numpy.random.default_rng`. Local; but collective without a seed, as the default mesh agrees on one."""
     if isinstance(seed, Generator):
         return seed
-    if _settings.blocks_module is not None:
+    if _settings().blocks_module is not None:
         return _numpy.random.default_rng(seed)  # type: ignore[return-value]
     if seed is None:
         seed = _mesh_or_default(None)._comms.from_root(lambda: _numpy.random.SeedSequence().entropy, 0)
@@ -28,7 +28,7 @@ def default_rng(seed: _Any = None) -> Generator:
 
 def seed(seed: _Any = None) -> None:
     """Seed the generator behind this module's functions."""
-    if _settings.blocks_module is not None:
+    if _settings().blocks_module is not None:
         raise RuntimeError(
             "the shared generator cannot be used within the func of stencil or map_shards; use default_rng"
         )

@@ -154,8 +154,8 @@ class Lockstep:
             story += f":\n\n{text}\n"
         if notify:
             self._watchdog.pause(story)
-        seconds = settings.timeout * _SHARE_OF_TIMEOUT_AFTER_FAILURE
-        if verdict not in ("failed", "stopped") or not settings.abort:
+        seconds = settings().timeout * _SHARE_OF_TIMEOUT_AFTER_FAILURE
+        if verdict not in ("failed", "stopped") or not settings().abort:
             self._watchdog.wait_until(arrived, f"after {stage}")
         elif not self._watchdog.wait_until(arrived, None, seconds):
             self._watchdog.end_job(

@@ -27,7 +27,7 @@ def compare_calls(comm: MPI.Intracomm, world_ranks: Sequence[int], details: Sequ
     else:
         # A synchronous send ends when rank 0 has arrived. From then on it is rank 0 that keeps the time.
         request = comm.issend(mine, 0, _TAG)
-        if not watchdog().wait_until(request.Test, None, settings.timeout):
+        if not watchdog().wait_until(request.Test, None, settings().timeout):
             _give_up(mine[0], world_ranks[comm.rank], [world_ranks[0]])
     table = comm.bcast(table)
     if table is not None:
@@ -44,7 +44,7 @@ def _collect(comm: MPI.Intracomm, world_ranks: Sequence[int], mine: _Call) -> di
             calls[status.source] = message.recv()
         return len(calls) == comm.size
 
-    if not watchdog().wait_until(all_arrived, None, settings.timeout):
+    if not watchdog().wait_until(all_arrived, None, settings().timeout):
         _give_up(mine[0], world_ranks[0], [world for rank, world in enumerate(world_ranks) if rank not in calls])
     return calls
 
@@ -63,8 +63,8 @@ def _differences(calls: dict[int, _Call]) -> str | None:
 def _give_up(site: CallSite, waiting: int, absent: list[int]) -> NoReturn:
     message = (
         f"rank {waiting} waits in {site}, but rank{'s' * (len(absent) > 1)} {describe_ranks(sorted(absent))} did not "
-        f"arrive within {settings.timeout:g} s. If that is only slowness, raise MPISHARD_TIMEOUT"
+        f"arrive within {settings().timeout:g} s. If that is only slowness, raise MPISHARD_TIMEOUT"
     )
-    if settings.abort:
+    if settings().abort:
         watchdog().end_job(f"mpishard: {message}. The job ends.")
     raise CollectiveMismatchError(message)

@@ -69,7 +69,7 @@ class _Watchdog:
 
     def arm(self) -> None:
         """Install the hooks, once, unless MPISHARD_ABORT=0."""
-        if not settings.abort or self._thread.ident is not None:
+        if not settings().abort or self._thread.ident is not None:
             return
         previous = sys.excepthook
         sys.excepthook = lambda *failure: self._on_exception(previous, *failure)
@@ -79,7 +79,7 @@ class _Watchdog:
         self._thread.start()
 
     def can_exchange_notices(self) -> bool:
-        return settings.abort and MPI.Query_thread() == MPI.THREAD_MULTIPLE
+        return settings().abort and MPI.Query_thread() == MPI.THREAD_MULTIPLE
 
     @contextlib.contextmanager
     def joining_with(self, world_ranks: Sequence[int]) -> Iterator[None]:
@@ -129,7 +129,7 @@ class _Watchdog:
             waited = time.monotonic() - start
             if waited > seconds:
                 return False
-            if place and waited > settings.timeout:
+            if place and waited > settings().timeout:
                 self._warn(place)
                 place = None
             time.sleep(min(waited / 20, 0.02))
@@ -140,8 +140,8 @@ class _Watchdog:
         status = exits.failing_status()
         if status is not None and not self.wait_until(all_left, None, _AFTER_FAILING_EXIT_SECONDS):
             self.end_job(f"mpishard: rank {self._world_rank} has exited with status {status!r}, so the job ends.")
-        if not self.wait_until(all_left, None, settings.timeout) and self._is_elected("finished"):
-            self._write(f"mpishard: rank {self._world_rank} finished {settings.timeout:g} s ago; others still run.\n")
+        if not self.wait_until(all_left, None, settings().timeout) and self._is_elected("finished"):
+            self._write(f"mpishard: rank {self._world_rank} finished {settings().timeout:g} s ago; others still run.\n")
 
     def _is_elected(self, topic: str) -> bool | None:
         """Whether this is the first rank with something to say on `topic`; None if there is no telling."""
@@ -222,12 +222,12 @@ class _Watchdog:
                     f"{notice.reason}.\nEvery rank of a mesh must make the same collective calls: look for one under "
                     "a condition such as `if rank == 0`, here or earlier, or for an early exit. The job ends."
                 )
-            if waited > settings.timeout and settings.debug and waiting is self.joining:
+            if waited > settings().timeout and settings().debug and waiting is self.joining:
                 self.end_job(
                     f"mpishard: rank {self._world_rank} waits {self._place()}, but not all of the mesh's ranks arrived "
-                    f"within {settings.timeout:g} s. If that is only slowness, raise MPISHARD_TIMEOUT. The job ends."
+                    f"within {settings().timeout:g} s. If that is only slowness, raise MPISHARD_TIMEOUT. The job ends."
                 )
-            if waited > settings.timeout and not warned:
+            if waited > settings().timeout and not warned:
                 self._warn(self._place())
                 warned = True
 
@@ -262,7 +262,7 @@ class _Watchdog:
 
     def _warn(self, place: str) -> None:
         self._write(
-            f"mpishard: rank {self._world_rank} has waited {settings.timeout:g} s {place} for other ranks, and goes "
+            f"mpishard: rank {self._world_rank} has waited {settings().timeout:g} s {place} for other ranks, and goes "
             "on waiting. If none is merely slow, run with MPISHARD_DEBUG=1 to find the calls that differ.\n"
         )
 
