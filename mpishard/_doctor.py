@@ -14,10 +14,10 @@ from threadpoolctl import threadpool_info
 from mpishard._array.whole import distribute
 from mpishard._comm import runtime
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._comm.monitor.tracing import format_table
-from mpishard._device.host import HOST, usable_cores
-from mpishard._layout.drawing import describe_ranks
-from mpishard._settings import settings
+from mpishard._device.arrays import to_host
+from mpishard._device.host import usable_cores
+from mpishard._engine.agreement import agreed, from_each
+from mpishard._layout.drawing import describe_ranks, format_table
 
 _PROBE_BYTES = 32 << 20
 _PROBE_ROUNDS = 3
@@ -41,7 +41,7 @@ def examine(version: str) -> int:
     has_threads = mpi.Query_thread() == mpi.THREAD_MULTIPLE
     rows = [("versions", _versions(version)), ("MPI", runtime.library_name() + ", with thread support" * has_threads)]
     if not has_threads:
-        rows.append(("warning", "without MPI_THREAD_MULTIPLE, a rank that exits early is not noticed"))
+        rows.append(("warning", "without MPI_THREAD_MULTIPLE, waiting ranks poll, and only one thread may use meshes"))
     try:
         _examine_job(version, rows)
     except (RuntimeError, ValueError) as error:
@@ -54,20 +54,11 @@ def examine(version: str) -> int:
 
 def _examine_job(version: str, rows: list[tuple[str, str]]) -> None:
     mesh = DeviceMesh()
-    ranks = mesh._comms.from_each(lambda: _describe_rank(mesh, version))
-    if mesh._device is not HOST:
-        rows.append(("CuPy", mesh._device.xp.__version__))
+    ranks = from_each(mesh, lambda: _describe_rank(mesh, version))
     if odd := next((index for index, rank in enumerate(ranks) if rank.versions != ranks[0].versions), None):
         rows.append(("fault", f"rank {odd} has {ranks[odd].versions}; use one environment on all hosts"))
     rows += _describe_hosts(ranks)
-    if isinstance(mesh._comms.gpu, str):
-        rows.append(("GPUs", f"not used: {mesh._comms.gpu}"))
-    aware, reason = runtime.cuda_support()
-    if (asked := settings().cuda_aware) is not None:
-        aware, reason = asked, f"MPISHARD_CUDA_AWARE says so; without it, {reason}"
-    elif aware and not mesh._comms.transport.is_cuda_aware:
-        aware, reason = False, f"not on every rank, though here {reason}"
-    rows.append(("CUDA-aware", f"{'yes' if aware else 'no'}: {reason}"))
+    rows += mesh._describe_gpus()
     rows.append(_probe(mesh))
 
 
@@ -107,17 +98,17 @@ def _probe(mesh: DeviceMesh) -> tuple[str, str]:
     whole = np.arange(count, dtype=np.int64) if mesh.rank == 0 else None
     scatter = gather = float("inf")
     for _ in range(_PROBE_ROUNDS):
-        mesh.comm.Barrier()
+        agreed(mesh, int)  # as a barrier
         start = time.perf_counter()
         spread = distribute(whole, mesh)
-        mesh.comm.Barrier()
+        agreed(mesh, int)  # as a barrier
         middle = time.perf_counter()
         returned = spread.gather()
         scatter, gather = min(scatter, middle - start), min(gather, time.perf_counter() - middle)
     (mine,) = spread.local_slices
-    is_right = np.array_equal(HOST.adopt(spread.local), np.arange(mine.start, mine.stop))
-    is_right &= whole is None or np.array_equal(HOST.adopt(returned), whole)
-    if wrong := [rank for rank, right in enumerate(mesh._comms.from_each(lambda: is_right)) if not right]:
+    is_right = np.array_equal(to_host(spread.local), np.arange(mine.start, mine.stop))
+    is_right &= whole is None or np.array_equal(to_host(returned), whole)
+    if wrong := [rank for rank, right in enumerate(from_each(mesh, lambda: is_right)) if not right]:
         return "fault", f"ranks {describe_ranks(wrong)} received wrong data; on GPUs, try MPISHARD_CUDA_AWARE=0"
     rates = [f"{_PROBE_BYTES / seconds / 1e9:.1f} GB/s" for seconds in (scatter, gather)]
     return "transfer", f"{_PROBE_BYTES >> 20} MiB arrived intact: scatter {rates[0]}, gather {rates[1]}"

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -16,6 +16,7 @@ class Settings:
     mesh: Any = None
     debug: bool = False
     cuda_aware: bool | None = None  # None asks the MPI library
+    nccl: bool = False
     gather_limit: float = 16 << 20
     timeout: float = 300.0
     abort: bool = True
@@ -23,6 +24,10 @@ class Settings:
     # While a user's function runs on blocks: their array module, and whether ranks call it unequally often.
     blocks_module: Any = None
     in_stencil: bool = False
+    needs_care: bool = field(init=False)  # one test, for collective steps, in place of three
+
+    def __post_init__(self) -> None:
+        self.needs_care = self.debug or self.nccl or self.in_stencil
 
 
 _environment = Settings()
@@ -48,6 +53,7 @@ def _is_duration(value: object) -> bool:
 _RULES: dict[str, tuple[Callable[[str], object], Callable[[object], bool], str]] = {
     "debug": (_SWITCHES.get, _is_switch, "True or False (1 or 0 in the environment)"),
     "cuda_aware": (_SWITCHES.get, _is_switch, "True or False (1 or 0 in the environment)"),
+    "nccl": (_SWITCHES.get, _is_switch, "True or False (1 or 0 in the environment)"),
     "abort": (_SWITCHES.get, _is_switch, "1 or 0"),
     "gather_limit": (float, _is_count, "a number of bytes"),
     "timeout": (float, _is_duration, "a positive number of seconds"),
@@ -68,6 +74,7 @@ def load_environment() -> None:
             if not is_valid(value):
                 raise ValueError(f"{variable} must be {expected}, not {text!r}")
             setattr(_environment, name, value)
+    _environment.__post_init__()
 
 
 def check_values(values: Mapping[str, object]) -> None:

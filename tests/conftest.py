@@ -111,17 +111,17 @@ def on_host(mesh):
 @pytest.fixture
 def small_messages(monkeypatch, mesh):
     """Lowers MPI's 2**31 limit to a few elements, and fails any call that exceeds it."""
-    from mpishard._comm import transport
+    from mpishard._comm.transports import mpi
 
     limit = 40
-    original = transport._as_bytes
+    original = mpi.as_bytes
 
     def checked(array):
         assert array.nbytes <= max(limit, array.itemsize * mesh.size)
         return original(array)
 
-    monkeypatch.setattr(transport, "MESSAGE_LIMIT", limit)
-    monkeypatch.setattr(transport, "_as_bytes", checked)
+    monkeypatch.setattr(mpi, "MESSAGE_LIMIT", limit)
+    monkeypatch.setattr(mpi, "as_bytes", checked)
 
 
 @pytest.fixture
@@ -130,10 +130,13 @@ def low_thresholds(monkeypatch):
     for name in (
         "_device.pool.SMALLEST_BYTES",
         "_array.operators.SMALLEST_BYTES",
-        "_primitives.mapping.SMALLEST_BYTES",
+        "_array.operators._FEW_ELEMENTS",
+        "_device.ufunc_loops.SMALLEST_BYTES",
         "_primitives.mapping._LARGE_BYTES",
         "_primitives.contraction.PANEL_BYTES",
-        "_kernels.stencils._STRIP_BYTES",
+        "_device.host.Host.strip_bytes",
+        "_engine.combining._SMALLEST_SHARE_BYTES",
+        "_comm.transports.mpi.LARGEST_DEVICE_SUM",
         "_device.block_transforms._SLAB_BYTES",
         "_device.host.Host.packing_bytes",
         "_device.host.Host.smallest_cut_bytes",

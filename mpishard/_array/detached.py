@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from mpishard._comm.monitor.callsite import stack_level_of_user
+from mpishard._comm.monitor.calls import stack_level_of_user
 from mpishard._device.interface import Array
 
 
@@ -114,6 +114,8 @@ def _warn(made_by: str, consequence: str) -> None:
 
 
 def is_in_c_order(block: Array) -> bool:
+    if block.ndim == 2 and block.strides[0] >= block.strides[1] >= 0:
+        return True
     if (steps := list(block.strides)) == sorted(steps, key=abs, reverse=True):
         return True
     strides = [abs(stride) for stride, length in zip(block.strides, block.shape, strict=True) if length > 1 and stride]

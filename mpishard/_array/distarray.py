@@ -9,10 +9,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mpishard._array import detached
-from mpishard._array.methods import NumpyMethods
+from mpishard._array.protocols import Protocols
+from mpishard._array.provenance import as_call, public_call, with_new_origin
 from mpishard._array.records import LocalShard, ShardMetadata
 from mpishard._comm.mesh import DeviceMesh, check_mesh, mesh_or_default
-from mpishard._device.host import HOST
+from mpishard._device.arrays import read_only_view
 from mpishard._device.interface import Array, DType
 from mpishard._engine.collect import whole_everywhere, whole_on_root
 from mpishard._engine.relayout import allocate, relayout, relayout_between_meshes
@@ -23,17 +24,16 @@ from mpishard._layout.placements import Placement
 from mpishard._layout.requests import Placements, Sizes, balanced, layout_for
 
 
-class DistArray(NumpyMethods):
+class DistArray(Protocols):
     """An array of which each rank of a mesh holds a part. Shapes and indices are global.
 
     Make one with `distribute`, `from_local`, `from_shards` or `shard_and_stack`. Properties and `repr` are local.
     """
 
     __module__ = "mpishard"
-    __slots__ = ("__weakref__", "_layout", "_local", "_mesh")
+    __slots__ = ("__weakref__", "_layout", "_local")
     _local: Array
     _layout: Layout
-    _mesh: DeviceMesh
     _is_writeable = True
 
     def __init__(self, *args: object, **kwargs: object) -> None:
@@ -113,6 +113,7 @@ class DistArray(NumpyMethods):
         return ShardMetadata([start for start, _ in box], box_shape(box), rank, self._mesh._device_name(rank))
 
     @staticmethod
+    @public_call
     def shard_and_stack(
         arrays: Iterable[Any] | None,
         mesh: DeviceMesh | None = None,
@@ -133,8 +134,10 @@ class DistArray(NumpyMethods):
         """
         mesh = mesh_or_default(mesh)
         named = range(len(mesh.shape)) if over is None else (over,)
-        return wrap(*scatter_and_stack(mesh, arrays, axis, root, {*map(mesh._axis_index, named)}, uneven), mesh)
+        parts = scatter_and_stack(mesh, arrays, axis, root, {*map(mesh._axis_index, named)}, uneven)
+        return with_new_origin(wrap(*parts, mesh))
 
+    @public_call
     def redistribute(
         self, placements: Placements = None, *, mesh: DeviceMesh | None = None, sizes: Sizes = None
     ) -> DistArray:
@@ -155,17 +158,16 @@ class DistArray(NumpyMethods):
             )
         layout = layout_for(self.shape, mesh._shape, placements, sizes)
         mesh._device.check_dtype(self.dtype)
-        if mesh._comms is self._mesh._comms:
-            local = moved(self, layout)._local
-        else:
-            local = allocate(mesh._on_device(self._mesh._device.kind), layout, self.dtype)
-            relayout_between_meshes(self._mesh, self._local, self._layout, mesh, local, layout)
+        local = allocate(mesh._on_device(self._mesh._device.kind), layout, self.dtype)
+        relayout_between_meshes(self._mesh, self._local, self._layout, mesh, local, layout)
         return wrap(mesh._device.adopt(local), layout, mesh)
 
+    @public_call
     def rebalance(self) -> DistArray:
         """The same placements with even shards in rank order, in fresh memory. Collective."""
         return moved(self, balanced(self._layout))
 
+    @public_call
     def to_device(self, device: str, /, *, stream: None = None) -> DistArray:
         """A copy on "cpu" or "cuda", whose mesh differs from this one's only by its device. Collective."""
         if stream is not None:
@@ -175,16 +177,18 @@ class DistArray(NumpyMethods):
         local = mesh._device.adopt(self._local)
         return wrap(mesh._device.clone(local) if local is self._local else local, self._layout, mesh)
 
+    @public_call
     def unshard(self, *, out: Array | None = None, device: str | None = None) -> Array:
         """The whole array on every rank: see `mpishard.unshard`. Collective."""
         return whole_everywhere(self._mesh, self._local, self._layout, out, device)
 
+    @public_call
     def gather(self, root: int = 0) -> Array | None:
         """The whole array on `root`, and None elsewhere. Collective."""
         return whole_on_root(self._mesh, self._local, self._layout, root)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if not is_replicated(self._layout) or self._mesh._device is not HOST:
+        if not is_replicated(self._layout) or not self._mesh._device.is_addressable:
             raise TypeError(
                 f"{self!r} is not converted to a NumPy array implicitly. Use unshard(x) for the whole array on every "
                 "rank (with device='cpu' from a GPU), gather(x) for it on one rank, or x.local for this rank's part. "
@@ -207,7 +211,7 @@ class DistArray(NumpyMethods):
         )
 
     def __copy__(self) -> DistArray:
-        return wrap(self._mesh._device.clone(self._local), self._layout, self._mesh)
+        return as_call("copy", copy_of, (self,))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> DistArray:
         return self.__copy__()
@@ -235,15 +239,19 @@ def wrap(local: Array, layout: Layout, mesh: DeviceMesh) -> DistArray:
     array._local = local
     array._layout = layout
     array._mesh = mesh
+    array._origin = array._history = 0
     return array
+
+
+def copy_of(array: DistArray) -> DistArray:
+    return wrap(array._mesh._device.clone(array._local), array._layout, array._mesh)
 
 
 def read_only(array: DistArray) -> DistArray:
     """A view of `array` that refuses writes."""
     frozen = _new(ReadOnlyArray)
-    frozen._local, frozen._layout, frozen._mesh = array._local.view(), array._layout, array._mesh
-    if isinstance(frozen._local, np.ndarray):
-        frozen._local.flags.writeable = False
+    frozen._local, frozen._layout, frozen._mesh = read_only_view(array._local), array._layout, array._mesh
+    frozen._origin, frozen._history = array._origin, array._history
     detached.note_view(frozen)
     return frozen
 

@@ -1,74 +1,272 @@
-"""ndarray's methods and protocols on DistArray. Each has NumPy's arguments and global meaning."""
+"""ndarray's methods on DistArray. Each has NumPy's arguments and global meaning."""
 
-import operator
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from importlib import import_module
-from types import GenericAlias, ModuleType
-from typing import Any, NoReturn
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from mpishard._array.operators import Operators
-from mpishard._array.registry import IMPLEMENTATIONS, dispatch
+from mpishard._array.registry import IMPLEMENTATIONS, PLAIN_REDUCTION, dispatch
 
+if TYPE_CHECKING:
+    from mpishard._array.distarray import DistArray
 
-def _forwarded(func: Any, doc: str = "Collective.") -> Callable[..., Any]:
-    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return dispatch(func, self, *args, **kwargs)
-
-    method.__name__ = func.__name__
-    method.__doc__ = f"As `numpy.ndarray.{func.__name__}`. {doc}"
-    return method
-
-
-class _Absent:
-    """An attribute of ndarray that means nothing across ranks."""
-
-    def __init__(self, remedy: str) -> None:
-        self._remedy = remedy
-
-    def __get__(self, instance: object, owner: type) -> NoReturn:
-        raise AttributeError(f"a DistArray is not one block of memory; {self._remedy}")
-
-
-_VIEW = "A view; local."
-_LOCAL = "Local, unless the array is Partial."
-
-
-def _is_known(kind: type) -> bool:
-    cupy_array = getattr(sys.modules.get("cupy"), "ndarray", np.ndarray)
-    return issubclass(kind, (NumpyMethods, np.ndarray, cupy_array))
+Operand: TypeAlias = "ArrayLike | DistArray"  # a CuPy array has `__array__`, and so counts too
+Out: TypeAlias = "DistArray | NDArray[Any] | None"
+Axes: TypeAlias = int | Sequence[int] | None
+Fields: TypeAlias = str | Sequence[str] | None
+NO_VALUE: Any = np._NoValue  # NumPy's own default, which callers pass on
 
 
 class NumpyMethods(Operators):
     __slots__ = ()
-    __array_priority__ = 200  # above CuPy's, so that `cupy_array + x` comes to us
 
-    all, any = _forwarded(np.all), _forwarded(np.any)
-    sum, prod = _forwarded(np.sum), _forwarded(np.prod)
-    min, max = _forwarded(np.min), _forwarded(np.max)
-    argmin, argmax = _forwarded(np.argmin), _forwarded(np.argmax)
-    mean, var, std = _forwarded(np.mean), _forwarded(np.var), _forwarded(np.std)
-    cumsum, cumprod = _forwarded(np.cumsum), _forwarded(np.cumprod)
-    dot, trace, diagonal = _forwarded(np.dot), _forwarded(np.trace), _forwarded(np.diagonal)
-    take, put, choose = _forwarded(np.take), _forwarded(np.put), _forwarded(np.ndarray.choose)
-    nonzero, repeat, ravel = _forwarded(np.nonzero), _forwarded(np.repeat), _forwarded(np.ravel)
-    argsort, searchsorted = _forwarded(np.argsort), _forwarded(np.searchsorted)
-    argpartition, partition = _forwarded(np.argpartition), _forwarded(np.ndarray.partition)
-    sort, flatten = _forwarded(np.ndarray.sort), _forwarded(np.ndarray.flatten)
-    item, tolist, tobytes = _forwarded(np.ndarray.item), _forwarded(np.ndarray.tolist), _forwarded(np.ndarray.tobytes)
-    swapaxes, squeeze = _forwarded(np.swapaxes, _VIEW), _forwarded(np.squeeze, _VIEW)
-    view = _forwarded(np.ndarray.view, _VIEW)
-    astype, copy = _forwarded(np.ndarray.astype, _LOCAL), _forwarded(np.ndarray.copy, _LOCAL)
-    clip, round = _forwarded(np.clip, _LOCAL), _forwarded(np.round, _LOCAL)
-    fill = _forwarded(np.ndarray.fill, "Local.")
+    def all(self, axis: Axes = None, out: Out = None, keepdims: bool = False, *, where: Operand = True) -> Any:
+        """As `numpy.ndarray.all`. Collective."""
+        return dispatch(np.all, self, axis, out=out, keepdims=keepdims, where=where)
 
-    base = byteswap = ctypes = data = flags = setflags = strides = _Absent("ask x.local, this rank's shard")
-    flat = _Absent("in place of flat, use ravel, take, put or np.fill_diagonal")
-    dump = dumps = tofile = _Absent("write it with mpishard.io.save")
-    resize = _Absent("make a new array with np.pad or reshape")
-    __class_getitem__: Any = classmethod(GenericAlias)
+    def any(self, axis: Axes = None, out: Out = None, keepdims: bool = False, *, where: Operand = True) -> Any:
+        """As `numpy.ndarray.any`. Collective."""
+        return dispatch(np.any, self, axis, out=out, keepdims=keepdims, where=where)
+
+    def sum(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: Out = None,
+        keepdims: bool = False,
+        initial: Any = NO_VALUE,
+        where: Operand = True,
+    ) -> Any:
+        """As `numpy.ndarray.sum`. Collective."""
+        if dtype is out is None and keepdims is False and initial is NO_VALUE and where is True:
+            return IMPLEMENTATIONS[PLAIN_REDUCTION]("sum", np.add, self, axis)
+        return dispatch(np.sum, self, axis, dtype, out, keepdims, initial, where)
+
+    def prod(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: Out = None,
+        keepdims: bool = False,
+        initial: Any = NO_VALUE,
+        where: Operand = True,
+    ) -> Any:
+        """As `numpy.ndarray.prod`. Collective."""
+        return dispatch(np.prod, self, axis, dtype, out, keepdims, initial, where)
+
+    def min(
+        self, axis: Axes = None, out: Out = None, keepdims: bool = False, initial: Any = NO_VALUE, where: Operand = True
+    ) -> Any:
+        """As `numpy.ndarray.min`. Collective."""
+        if out is None and keepdims is False and initial is NO_VALUE and where is True:
+            return IMPLEMENTATIONS[PLAIN_REDUCTION]("min", np.minimum, self, axis)
+        return dispatch(np.min, self, axis, out, keepdims, initial, where)
+
+    def max(
+        self, axis: Axes = None, out: Out = None, keepdims: bool = False, initial: Any = NO_VALUE, where: Operand = True
+    ) -> Any:
+        """As `numpy.ndarray.max`. Collective."""
+        if out is None and keepdims is False and initial is NO_VALUE and where is True:
+            return IMPLEMENTATIONS[PLAIN_REDUCTION]("max", np.maximum, self, axis)
+        return dispatch(np.max, self, axis, out, keepdims, initial, where)
+
+    def argmin(self, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> Any:
+        """As `numpy.ndarray.argmin`. Collective."""
+        return dispatch(np.argmin, self, axis, out=out, keepdims=keepdims)
+
+    def argmax(self, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> Any:
+        """As `numpy.ndarray.argmax`. Collective."""
+        return dispatch(np.argmax, self, axis, out=out, keepdims=keepdims)
+
+    def mean(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: Out = None,
+        keepdims: bool = False,
+        *,
+        where: Operand = True,
+    ) -> Any:
+        """As `numpy.ndarray.mean`. Collective."""
+        return dispatch(np.mean, self, axis, dtype, out=out, keepdims=keepdims, where=where)
+
+    def var(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: Out = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        where: Operand = True,
+        mean: Operand = NO_VALUE,
+        correction: float = NO_VALUE,
+    ) -> Any:
+        """As `numpy.ndarray.var`. Collective."""
+        return dispatch(
+            np.var,
+            self,
+            axis,
+            dtype,
+            out=out,
+            ddof=ddof,
+            keepdims=keepdims,
+            where=where,
+            mean=mean,
+            correction=correction,
+        )
+
+    def std(
+        self,
+        axis: Axes = None,
+        dtype: DTypeLike | None = None,
+        out: Out = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        where: Operand = True,
+        mean: Operand = NO_VALUE,
+        correction: float = NO_VALUE,
+    ) -> Any:
+        """As `numpy.ndarray.std`. Collective."""
+        return dispatch(
+            np.std,
+            self,
+            axis,
+            dtype,
+            out=out,
+            ddof=ddof,
+            keepdims=keepdims,
+            where=where,
+            mean=mean,
+            correction=correction,
+        )
+
+    def cumsum(self, axis: int | None = None, dtype: DTypeLike | None = None, out: Out = None) -> Any:
+        """As `numpy.ndarray.cumsum`. Collective."""
+        return dispatch(np.cumsum, self, axis, dtype, out=out)
+
+    def cumprod(self, axis: int | None = None, dtype: DTypeLike | None = None, out: Out = None) -> Any:
+        """As `numpy.ndarray.cumprod`. Collective."""
+        return dispatch(np.cumprod, self, axis, dtype, out=out)
+
+    def dot(self, b: Operand, out: Out = None) -> Any:
+        """As `numpy.ndarray.dot`. Collective."""
+        return dispatch(np.dot, self, b, out=out)
+
+    def trace(
+        self, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None, out: Out = None
+    ) -> Any:
+        """As `numpy.ndarray.trace`. Collective."""
+        return dispatch(np.trace, self, offset, axis1, axis2, dtype, out=out)
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> DistArray:
+        """As `numpy.ndarray.diagonal`. Collective."""
+        return cast("DistArray", dispatch(np.diagonal, self, offset, axis1, axis2))
+
+    def take(self, indices: Operand, axis: int | None = None, out: Out = None, mode: str = "raise") -> Any:
+        """As `numpy.ndarray.take`. Collective."""
+        return dispatch(np.take, self, indices, axis, out=out, mode=mode)
+
+    def put(self, ind: Operand, v: Operand, mode: str = "raise") -> None:
+        """As `numpy.ndarray.put`. Collective."""
+        dispatch(np.put, self, ind, v, mode)
+
+    def nonzero(self) -> tuple[DistArray, ...]:
+        """As `numpy.ndarray.nonzero`. Collective."""
+        return cast("tuple[DistArray, ...]", dispatch(np.nonzero, self))
+
+    def repeat(self, repeats: Operand, axis: int | None = None) -> DistArray:
+        """As `numpy.ndarray.repeat`. Collective."""
+        return cast("DistArray", dispatch(np.repeat, self, repeats, axis))
+
+    def ravel(self, order: str | None = "C") -> DistArray:
+        """As `numpy.ndarray.ravel`. Collective."""
+        return cast("DistArray", dispatch(np.ravel, self, order))
+
+    def flatten(self, order: str | None = "C") -> DistArray:
+        """As `numpy.ndarray.flatten`. Collective."""
+        return cast("DistArray", dispatch(np.ndarray.flatten, self, order))
+
+    def argsort(
+        self, axis: int | None = -1, kind: str | None = None, order: Fields = None, *, stable: bool | None = None
+    ) -> DistArray:
+        """As `numpy.ndarray.argsort`. Collective."""
+        return cast("DistArray", dispatch(np.argsort, self, axis, kind, order, stable=stable))
+
+    def sort(
+        self, axis: int = -1, kind: str | None = None, order: Fields = None, *, stable: bool | None = None
+    ) -> None:
+        """As `numpy.ndarray.sort`. Collective."""
+        dispatch(np.ndarray.sort, self, axis, kind, order, stable=stable)
+
+    def searchsorted(self, v: Operand, side: str = "left", sorter: Operand | None = None) -> Any:
+        """As `numpy.ndarray.searchsorted`. Collective."""
+        return dispatch(np.searchsorted, self, v, side, sorter)
+
+    def argpartition(
+        self, kth: ArrayLike, axis: int | None = -1, kind: str = "introselect", order: Fields = None
+    ) -> DistArray:
+        """As `numpy.ndarray.argpartition`. Collective."""
+        return cast("DistArray", dispatch(np.argpartition, self, kth, axis, kind, order))
+
+    def partition(self, kth: ArrayLike, axis: int = -1, kind: str = "introselect", order: Fields = None) -> None:
+        """As `numpy.ndarray.partition`. Collective."""
+        dispatch(np.ndarray.partition, self, kth, axis, kind, order)
+
+    def tolist(self) -> Any:
+        """As `numpy.ndarray.tolist`. Collective."""
+        return dispatch(np.ndarray.tolist, self)
+
+    def tobytes(self, order: str = "C") -> bytes:
+        """As `numpy.ndarray.tobytes`. Collective."""
+        return cast(bytes, dispatch(np.ndarray.tobytes, self, order))
+
+    def swapaxes(self, axis1: int, axis2: int) -> DistArray:
+        """As `numpy.ndarray.swapaxes`. A view; local."""
+        return cast("DistArray", dispatch(np.swapaxes, self, axis1, axis2))
+
+    def squeeze(self, axis: Axes = None) -> DistArray:
+        """As `numpy.ndarray.squeeze`. A view, and local, unless no axis is left."""
+        return cast("DistArray", dispatch(np.squeeze, self, axis))
+
+    def view(self, dtype: DTypeLike | None = None) -> DistArray:
+        """As `numpy.ndarray.view`. A view; local."""
+        return cast("DistArray", dispatch(np.ndarray.view, self, dtype))
+
+    def astype(
+        self, dtype: DTypeLike, order: str = "K", casting: str = "unsafe", subok: bool = True, copy: bool = True
+    ) -> DistArray:
+        """As `numpy.ndarray.astype`. Local, unless the array is Partial."""
+        return cast("DistArray", dispatch(np.ndarray.astype, self, dtype, order, casting, subok, copy))
+
+    def copy(self, order: str = "C", subok: bool = False) -> DistArray:
+        """As `numpy.ndarray.copy`. Local, unless the array is Partial."""
+        return cast("DistArray", dispatch(np.ndarray.copy, self, order, subok))
+
+    def round(self, decimals: int = 0, out: Out = None) -> Any:
+        """As `numpy.ndarray.round`. Local, unless the array is Partial."""
+        return dispatch(np.round, self, decimals, out=out)
+
+    def fill(self, value: Operand) -> None:
+        """As `numpy.ndarray.fill`. Local."""
+        dispatch(np.ndarray.fill, self, value)
+
+    def clip(self, min: Operand | None = None, max: Operand | None = None, out: Out = None, **kwargs: Any) -> Any:
+        """As `numpy.ndarray.clip`. Local, unless the array is Partial."""
+        return dispatch(np.clip, self, min=min, max=max, out=out, **kwargs)
+
+    def choose(self, *choices: Any, out: Out = None, mode: str = "raise") -> Any:
+        """As `numpy.ndarray.choose`. Collective."""
+        return dispatch(np.ndarray.choose, self, *choices, out=out, mode=mode)
+
+    def item(self, *index: int | tuple[int, ...]) -> Any:
+        """As `numpy.ndarray.item`. Collective."""
+        return dispatch(np.ndarray.item, self, *index)
 
     def conj(self: Any) -> Any:
         """As `numpy.ndarray.conj`. Local, unless the array is Partial."""
@@ -76,7 +274,7 @@ class NumpyMethods(Operators):
 
     conjugate = conj
 
-    def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Any:
+    def compress(self, condition: Operand, axis: int | None = None, out: Out = None) -> Any:
         """As `numpy.ndarray.compress`. Collective."""
         return dispatch(np.compress, condition, self, axis, out)
 
@@ -111,68 +309,3 @@ class NumpyMethods(Operators):
     @imag.setter
     def imag(self, value: Any) -> None:
         self.imag[...] = value
-
-    def __getitem__(self, key: Any) -> Any:
-        return IMPLEMENTATIONS[operator.getitem](self, key)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        IMPLEMENTATIONS[operator.setitem](self, key, value)
-
-    def __len__(self: Any) -> int:
-        if not self.shape:
-            raise TypeError("len() of unsized object")
-        return int(self.shape[0])
-
-    def __iter__(self: Any) -> Iterator[Any]:
-        if not self.shape:
-            raise TypeError("iteration over a 0-d array")
-        return map(self.__getitem__, range(len(self)))
-
-    def __contains__(self, value: Any) -> bool:
-        return bool(np.any(self == value))
-
-    def _as_number(self: Any, convert: Callable[[Any], Any]) -> Any:
-        # A stand-in of the same shape draws NumPy's own error, without any communication.
-        return convert(
-            self.unshard(device="cpu") if self.size == 1 else np.broadcast_to(np.zeros((), self.dtype), self.shape)
-        )
-
-    def __bool__(self) -> bool:
-        return bool(self._as_number(bool))
-
-    def __int__(self) -> int:
-        return int(self._as_number(int))
-
-    def __float__(self) -> float:
-        return float(self._as_number(float))
-
-    def __complex__(self) -> complex:
-        return complex(self._as_number(complex))
-
-    def __index__(self: Any) -> int:
-        if self.shape:
-            raise TypeError("only integer scalar arrays can be converted to a scalar index")
-        return int(self._as_number(operator.index))
-
-    def __format__(self: Any, spec: str) -> str:
-        return format(self[()], spec) if spec and not self.shape else object.__format__(self, spec)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        for operand in (*inputs, *kwargs.get("out", ())):
-            if hasattr(operand, "__array_ufunc__") and not _is_known(type(operand)):
-                return NotImplemented
-        return IMPLEMENTATIONS[np.ufunc](ufunc, method, *inputs, **kwargs)
-
-    def __array_function__(
-        self, func: Any, types: Sequence[type], args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Any:
-        for kind in types:
-            if not _is_known(kind):
-                return NotImplemented
-        return dispatch(func, *args, **kwargs)
-
-    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
-        """`mpishard.numpy`, which follows the version of the array API standard that NumPy does. Local."""
-        np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
-        # By name, as it lies on a higher floor.
-        return import_module("mpishard.numpy")

@@ -8,13 +8,14 @@ import numpy as np
 
 from mpishard._array import detached
 from mpishard._array.detached import WATCHED
-from mpishard._array.registry import IMPLEMENTATIONS
+from mpishard._array.provenance import NUMBERS, Tracked, as_call, joint_origin, within_call
+from mpishard._array.registry import IMPLEMENTATIONS, PAIR, apply_ufunc, dispatch
+from mpishard._comm.monitor.calls import number_of_operation
 from mpishard._device.pool import SMALLEST_BYTES
-from mpishard._device.ufunc_loops import corrected
+from mpishard._device.ufunc_loops import loops_of
 from mpishard._settings import settings
 
-_SCALARS = frozenset({float, int, complex, bool, np.float64, np.float32, np.int64})
-_HOST_ARRAY = np.ndarray
+_FEW_ELEMENTS = 1 << 14
 _new = object.__new__
 Method = Callable[[Any, Any], Any]
 
@@ -24,30 +25,56 @@ def _declines(other: object) -> bool:
 
 
 def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
-    on_gpu = corrected(ufunc)
+    """Ranks choose a path by the size of their block, so each gives the provenance that `as_call` would."""
+    loops, name, salt = loops_of(ufunc), ufunc.__name__, number_of_operation(ufunc.__name__)
 
-    def operator_method(self: Any, other: Any) -> Any:
-        layout, local, kind = self._layout, self._local, type(other)
-        # Large results take the general path, which recycles their memory.
-        if layout._is_plain and local.nbytes < SMALLEST_BYTES:
-            if kind is type(self) and other._layout is layout and other._mesh is self._mesh:
-                operand = other._local
-            else:
-                operand = other if kind in _SCALARS and not settings().debug else None
-            if operand is not None and self._is_writeable:
-                result = _new(type(self))
-                call = ufunc if type(local) is _HOST_ARRAY else on_gpu
-                result._local = call(operand, local) if reflected else call(local, operand)
-                result._layout = layout
-                result._mesh = self._mesh
-                if WATCHED or call is on_gpu:
-                    detached.pass_order_on(result._local, (self, other))
-                return result
-        if _declines(other):
+    def with_any(self: Any, other: Any) -> Any:
+        layout, local, origin = self._layout, self._local, self._origin
+        if type(other) in NUMBERS and other == other and not settings().debug:
+            operand, history = other, self._history + hash(other)
+        elif type(other) is type(self) and not reflected:
+            operand, history = other._local, self._history + other._history
+            origin = joint_origin(self, other)
+            if other._layout is not layout or other._mesh is not self._mesh:
+                return within_call(name, origin, history, IMPLEMENTATIONS[PAIR], ufunc, self, other)
+        elif _declines(other):
             return NotImplemented
-        return IMPLEMENTATIONS[np.ufunc](ufunc, "__call__", *((other, self) if reflected else (self, other)))
+        else:
+            return apply_ufunc(ufunc, "__call__", *((other, self) if reflected else (self, other)))
+        # Large results take the general path, which recycles their memory.
+        if not (layout._is_plain and local.nbytes < SMALLEST_BYTES and self._is_writeable):
+            inputs = (other, self) if reflected else (self, other)
+            return within_call(name, origin, history, IMPLEMENTATIONS[np.ufunc], ufunc, "__call__", *inputs)
+        result, call = _new(type(self)), loops[type(local)]
+        result._local = call(operand, local) if reflected else call(local, operand)
+        result._layout, result._mesh = layout, self._mesh
+        result._origin, result._history = origin, hash((salt, history))
+        if WATCHED or call is not ufunc:
+            detached.pass_order_on(result._local, (self, other))
+        return result
 
-    return operator_method
+    def with_aligned(self: Any, other: Any) -> Any:
+        """The commonest case of the above, for the smallest arrays, where it takes a fifth less."""
+        kind, layout, mesh = type(self), self._layout, self._mesh
+        if (
+            type(other) is kind
+            and other._layout is layout
+            and other._mesh is mesh
+            and layout._plain_size < _FEW_ELEMENTS
+            and mesh._device.is_addressable
+            and self._is_writeable
+            and not WATCHED
+        ):
+            result = _new(kind)
+            result._local = ufunc(self._local, other._local)
+            result._layout = layout
+            result._mesh = mesh
+            result._origin = self._origin if self._origin is other._origin else joint_origin(self, other)
+            result._history = hash((salt, self._history + other._history))
+            return result
+        return with_any(self, other)
+
+    return with_any if reflected else with_aligned
 
 
 def _equality(ufunc: np.ufunc, test: Method) -> Method:
@@ -58,25 +85,26 @@ def _equality(ufunc: np.ufunc, test: Method) -> Method:
             return compare(self, other)
         except TypeError:
             # The operator does more than its ufunc: it compares records, and finds numbers unequal to text.
-            return IMPLEMENTATIONS[test](self, other)
+            return as_call(ufunc.__name__, IMPLEMENTATIONS[test], (self, other))
 
     return operator_method
 
 
 def _in_place(ufunc: np.ufunc) -> Method:
-    on_gpu = corrected(ufunc)
+    loops, salt = loops_of(ufunc), number_of_operation(ufunc.__name__)
 
     def operator_method(self: Any, other: Any) -> Any:
         layout, local = self._layout, self._local
         if layout._is_plain and self._is_writeable and not (WATCHED and detached.has_relatives(local)):
-            call = ufunc if type(local) is _HOST_ARRAY else on_gpu
             if type(other) is type(self) and other._layout is layout and other._mesh is self._mesh:
-                call(local, other._local, out=local)
+                loops[type(local)](local, other._local, out=local)
+                self._history = hash((salt, self._history + other._history))
                 return self
-            if type(other) in _SCALARS and not settings().debug:
-                call(local, other, out=local)
+            if type(other) in NUMBERS and other == other and not settings().debug:
+                loops[type(local)](local, other, out=local)
+                self._history = hash((salt, self._history + hash(other)))
                 return self
-        return IMPLEMENTATIONS[np.ufunc](ufunc, "__call__", self, other, out=(self,))
+        return apply_ufunc(ufunc, "__call__", self, other, out=(self,))
 
     return operator_method
 
@@ -85,14 +113,14 @@ def _general(ufunc: np.ufunc, reflected: bool = False) -> Method:
     def operator_method(self: Any, other: Any) -> Any:
         if _declines(other):
             return NotImplemented
-        return IMPLEMENTATIONS[np.ufunc](ufunc, "__call__", *((other, self) if reflected else (self, other)))
+        return apply_ufunc(ufunc, "__call__", *((other, self) if reflected else (self, other)))
 
     return operator_method
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
     def operator_method(self: Any) -> Any:
-        return IMPLEMENTATIONS[np.ufunc](ufunc, "__call__", self)
+        return apply_ufunc(ufunc, "__call__", self)
 
     return operator_method
 
@@ -103,7 +131,7 @@ def _family(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
 
 def _general_in_place(ufunc: np.ufunc) -> Method:
     def operator_method(self: Any, other: Any) -> Any:
-        return IMPLEMENTATIONS[np.ufunc](ufunc, "__call__", self, other, out=(self,))
+        return apply_ufunc(ufunc, "__call__", self, other, out=(self,))
 
     return operator_method
 
@@ -112,7 +140,7 @@ def _general_in_place(ufunc: np.ufunc) -> Method:
 _power, _checked_power = _binary(np.power), _general(np.power)
 
 
-class Operators:
+class Operators(Tracked):
     """All are collective where the operands are laid out differently, and local otherwise."""
 
     __slots__ = ()
@@ -148,4 +176,8 @@ class Operators:
         return (_power if self.dtype.kind in "fc" else _checked_power)(self, exponent)
 
     def __matmul__(self: Any, other: Any) -> Any:
-        return NotImplemented if _declines(other) else IMPLEMENTATIONS[np.matmul](self, other)
+        if type(other) is not type(self):
+            return NotImplemented if _declines(other) else dispatch(np.matmul, self, other)
+        return within_call(
+            "matmul", joint_origin(self, other), self._history + other._history, IMPLEMENTATIONS[np.matmul], self, other
+        )

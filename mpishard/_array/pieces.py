@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from mpishard._array.distarray import DistArray, read_only, wrap
+from mpishard._array.provenance import public_call, with_new_origin
 from mpishard._array.records import LocalShard
 from mpishard._comm.mesh import DeviceMesh, line_of_all_ranks, mesh_or_default
+from mpishard._comm.monitor.signatures import as_detail
 from mpishard._device.arrays import as_array, device_of
 from mpishard._device.interface import Array, DType
-from mpishard._engine.agreement import check_replicas
-from mpishard._engine.exchange import exchange_boxes
+from mpishard._engine.agreement import agreed, check_replicas, from_each
+from mpishard._engine.moves import move_from_boxes
 from mpishard._engine.relayout import allocate, check_summable, zeroed_but_first
 from mpishard._layout.boxes import Box, Shape, describe_box, first_gap, intersect, volume, whole_box
 from mpishard._layout.layout import local_shape
@@ -19,6 +21,7 @@ from mpishard._layout.requests import Placements, layout_for, layout_of_pieces
 from mpishard._settings import settings
 
 
+@public_call
 def from_local(local: Any, mesh: DeviceMesh | None = None, placements: Placements = None) -> DistArray:
     """The array of which each rank holds `local`, without a copy. Collective.
 
@@ -35,7 +38,7 @@ def from_local(local: Any, mesh: DeviceMesh | None = None, placements: Placement
         pieces.append(as_array(local))
         return pieces[0].shape, pieces[0].dtype, device_of(pieces[0]).name, getattr(pieces[0].flags, "writeable", True)
 
-    shapes, dtypes, devices, writeable = zip(*mesh._comms.from_each(describe, placements), strict=True)
+    shapes, dtypes, devices, writeable = zip(*from_each(mesh, describe, as_detail(placements)), strict=True)
     if follows_pieces:
         mesh = line_of_all_ranks(devices[0].partition(":")[0])
     for rank, device in enumerate(devices):
@@ -57,9 +60,10 @@ def from_local(local: Any, mesh: DeviceMesh | None = None, placements: Placement
     check_replicas(mesh, pieces[0], layout)
     shape = local_shape(layout, mesh._rank)
     array = wrap(pieces[0] if pieces[0].shape == shape else mesh._device.empty(shape, dtype), layout, mesh)
-    return array if all(writeable) else read_only(array)
+    return with_new_origin(array if all(writeable) else read_only(array))
 
 
+@public_call
 def from_shards(
     shards: Iterable[LocalShard], mesh: DeviceMesh | None = None, placements: Placements = None
 ) -> DistArray:
@@ -68,28 +72,29 @@ def from_shards(
     A rank may pass any number of shards, or none. Together they must cover the array exactly once.
     """
     mesh = mesh_or_default(mesh)
-    comms = mesh._comms
     mine: list[LocalShard] = []
 
     def describe() -> list[tuple[Box, DType]]:
         mine.extend(shards if isinstance(shards, Iterable) else [shards])
-        return [(_box_of(shard, comms.rank), shard.array.dtype) for shard in mine]
+        return [(_box_of(shard, mesh._rank), shard.array.dtype) for shard in mine]
 
     described = [
-        (rank, *entry) for rank, entries in enumerate(comms.from_each(describe, placements)) for entry in entries
+        (rank, *entry)
+        for rank, entries in enumerate(from_each(mesh, describe, as_detail(placements)))
+        for entry in entries
     ]
     if not described:
         raise ValueError("no rank passed a shard; at least one is needed to tell the shape and dtype")
     boxes = [(rank, box) for rank, box, _ in described]
     dtype = one_dtype([(rank, dtype) for rank, _, dtype in described])
     shape = _shape_spanned(boxes)
-    comms.agreed(lambda: _check_overlaps(boxes, comms.rank))
+    agreed(mesh, lambda: _check_overlaps(boxes, mesh._rank))
     if (gap := first_gap(whole_box(shape), [box for _, box in boxes])) is not None:
         raise ValueError(f"the shards leave a gap at {describe_box(gap)} in an array of shape {shape}; add one there")
     layout = layout_for(shape, mesh._shape, placements)
     local = allocate(mesh, layout, dtype)
-    exchange_boxes(mesh, [shard.array for shard in mine], boxes, local, zeroed_but_first(mesh, local, layout))
-    return wrap(local, layout, mesh)
+    move_from_boxes(mesh, [shard.array for shard in mine], boxes, local, zeroed_but_first(mesh, local, layout))
+    return with_new_origin(wrap(local, layout, mesh))
 
 
 def one_dtype(dtypes: Sequence[tuple[int, DType]]) -> DType:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.provenance import public_call, with_new_origin
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
 from mpishard._device.interface import Array
 from mpishard._engine.scatter import scatter
@@ -12,6 +13,7 @@ from mpishard._layout.requests import Placements, Sizes
 shard_and_stack = DistArray.shard_and_stack
 
 
+@public_call
 def distribute(
     array: Any,
     mesh: DeviceMesh | None = None,
@@ -29,7 +31,8 @@ def distribute(
         sizes: the blocks' lengths along split axes, as in `{0: (3, 0, 7)}`; by default `np.array_split`'s.
     """
     mesh = mesh_or_default(mesh)
-    return wrap(*scatter(mesh, array, placements, sizes, root), mesh)
+    x = wrap(*scatter(mesh, array, placements, sizes, root), mesh)
+    return x if root is None else with_new_origin(x)
 
 
 def unshard(x: DistArray, *, out: Array | None = None, device: str | None = None) -> Array:

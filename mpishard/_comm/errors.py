@@ -8,7 +8,7 @@ _PACKAGE = __name__.partition(".")[0]
 
 
 class CollectiveMismatchError(RuntimeError):
-    """In debug mode: the ranks of a mesh did not make the same collective call with the same arguments."""
+    """The ranks of a mesh did not make the same collective call with the same arguments."""
 
     __module__ = "mpishard"
 

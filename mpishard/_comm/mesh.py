@@ -8,8 +8,9 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from mpishard._comm import runtime
-from mpishard._comm.device_choice import choose_device
-from mpishard._comm.monitor.callsite import call_site
+from mpishard._comm.device_choice import choose_device, describe_gpus
+from mpishard._comm.monitor.calls import current_line
+from mpishard._comm.monitor.steps import Steps
 from mpishard._device.binding import device_kind
 from mpishard._device.host import HOST
 from mpishard._device.interface import Device
@@ -60,6 +61,7 @@ class DeviceMesh:
         "_rank",
         "_ranks",
         "_shape",
+        "_steps",
         "_world_ranks",
     )
     _comms: Communicators
@@ -76,8 +78,8 @@ class DeviceMesh:
         device: str | None = None,
     ) -> None:
         mpi = runtime.start(None if device is None else device_kind(device))
-        from mpishard._comm.communicators import share, world_ranks_of
         from mpishard._comm.monitor.watchdog import watchdog
+        from mpishard._comm.sharing import share, world_ranks_of
 
         parent = mpi.COMM_WORLD if comm is None else comm
         if not isinstance(parent, mpi.Intracomm):
@@ -105,6 +107,7 @@ class DeviceMesh:
         self._shape, self._ranks, self._world_ranks, self._names = shape, ranks, world_ranks, names
         self._derived: dict[object, DeviceMesh] = {}
         self._is_derived = False
+        self._steps = Steps(0, ()) if comms is None else comms.steps  # outlives the communicators
         if comms is None:
             self._rank, self._device = -1, HOST
             self._disable(f"this rank is not one of the mesh's ranks ({self._listed()}); test mesh.is_member first")
@@ -180,7 +183,7 @@ class DeviceMesh:
                 mesh.close()
             comms = self._comms
             self._disable("the mesh has been closed; make a new DeviceMesh, or close it after its last use")
-            comms.release(f"in {call_site()}")
+            comms.release(f"in close at {current_line()}")
 
     # Otherwise `in` and `list` would go through __getitem__, and make sub-meshes.
     __iter__ = __contains__ = None
@@ -234,18 +237,23 @@ class DeviceMesh:
     def _device_name(self, rank: int) -> str:
         return HOST.name if self._device is HOST else self._comms.gpu_names[rank]
 
+    def _describe_gpus(self) -> list[tuple[str, str]]:
+        return describe_gpus(self._comms, self._device)
+
     def _on_device(self, device: str) -> DeviceMesh:
         """The mesh that differs from this one only by its device."""
         kind = choose_device(self._comms, device).kind
         return self if kind == self._device.kind else self._derive(tuple(range(len(self._shape))), kind)
 
     def _derive(self, axes: tuple[int, ...], kind: str) -> DeviceMesh:
+        from mpishard._comm.sharing import share_part
+
         here = self._comms.rank
         mesh = self._derived.get((axes, kind))
         if mesh is None:
             members = tuple(ranks_along(axes, here, self._shape))
             shape = tuple(self._shape[axis] for axis in axes)
-            comms = self._comms.part(members, shape)
+            comms = share_part(self._comms, members, shape)
             names = None if self._names is None else tuple(self._names[axis] for axis in axes)
             ranks = tuple(self._ranks[member] for member in members)
             mesh = object.__new__(DeviceMesh)._set_up(comms, shape, ranks, comms.world_ranks, names, kind)

@@ -1,19 +1,26 @@
 """Plain arrays of either kind: which device they live on, and whether they share memory."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mpishard._device.host import HOST
-from mpishard._device.interface import Array, Device
+from mpishard._device.interface import Array, Device, DType
+from mpishard._layout.boxes import Shape
 
 _DLPACK_CUDA = (2, 13)  # device memory, and managed memory
 
 
 def is_array(value: object) -> bool:
     """Whether `value` is a NumPy or a CuPy array; never imports CuPy."""
-    return isinstance(value, (np.ndarray, getattr(sys.modules.get("cupy"), "ndarray", np.ndarray)))
+    return isinstance(value, np.ndarray) or isinstance(value, array_types())  # noqa: SIM101 - the first is quicker
+
+
+def array_types() -> tuple[type, type]:
+    return np.ndarray, getattr(sys.modules.get("cupy"), "ndarray", np.ndarray)
 
 
 def device_of(array: Array) -> Device:
@@ -83,3 +90,52 @@ def _addresses(array: Array) -> tuple[int, int]:
         else:
             stop += (length - 1) * stride
     return start, stop + array.itemsize
+
+
+def copy_into(target: Array, source: Array) -> None:
+    if type(target) is type(source) is np.ndarray and target.dtype.names is None:
+        target[...] = source  # at a third of the cost of asking the device
+    else:
+        device_of(target).copy(target, source)
+
+
+def packed(view: Array) -> Array:
+    """`view` if MPI can read it as it is, else a C-ordered copy. Fortran order would arrive scrambled."""
+    return view if view.flags.c_contiguous else device_of(view).clone(view)
+
+
+def landing_for(view: Array) -> Array:
+    """`view` if MPI can fill it as it is, else a buffer to copy it from."""
+    return view if view.flags.c_contiguous else device_of(view).empty(view.shape, view.dtype)
+
+
+def to_host(array: Array) -> NDArray[Any]:
+    """`array` itself if it is NumPy's, else a copy that is."""
+    return HOST.adopt(array)  # type: ignore[no-any-return]
+
+
+def empty_on_host(shape: Shape, dtype: DType) -> NDArray[Any]:
+    return HOST.empty(shape, dtype)  # type: ignore[no-any-return]
+
+
+def fill_through_host(target: Array, dtype: DType, read: Callable[[NDArray[Any]], object]) -> None:
+    """Have `read` fill a C-ordered host array of `dtype`, which is `target` itself where it can be."""
+    if isinstance(target, np.ndarray) and target.flags.c_contiguous:
+        read(target)
+        return
+    values = empty_on_host(target.shape, dtype)
+    read(values)
+    copy_into(target, values.astype(target.dtype, copy=False))
+
+
+def read_only_view(array: Array) -> Array:
+    """A view that refuses writes, where it can: CuPy has no such flag."""
+    view = array.view()
+    if isinstance(view, np.ndarray):
+        view.flags.writeable = False
+    return view
+
+
+def is_plain_array(value: object) -> bool:
+    """Whether `value` is an array, and not of a subclass that adds a meaning, such as a mask."""
+    return is_array(value) and type(value) is device_of(value).xp.ndarray

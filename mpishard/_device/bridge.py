@@ -1,15 +1,16 @@
 """NumPy calls that CuPy lacks or answers differently, made to work on both kinds of array."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from mpishard._device.arrays import device_of
+from mpishard._device.arrays import apart_from, device_of, is_array, packed
 from mpishard._device.block_functions import on_blocks
 from mpishard._device.host import HOST
-from mpishard._device.interface import Array
+from mpishard._device.interface import Array, Device
 from mpishard._device.ufunc_loops import corrected, via_host
+from mpishard._layout.boxes import Shape
 
 REORDERABLE = frozenset(
     {
@@ -28,7 +29,10 @@ def scalar_of(array: Array) -> Any:
 
 
 def fill(target: Array, value: Any) -> None:
-    """`target[...] = value` for a host scalar, converted by NumPy's rules."""
+    """`target[...] = value` for a scalar or a 0-d array, converted by NumPy's rules."""
+    if is_array(value) and not isinstance(value, np.ndarray):
+        target[...] = apart_from(target, device_of(target).adopt(value))
+        return
     if isinstance(target, np.ndarray):
         target[...] = value
         return
@@ -145,11 +149,77 @@ def count_each(labels: Array, length: int, weights: Array | None = None) -> Arra
     return xp.bincount(labels, weights, length)
 
 
-def histogram(block: Array, edges: Array, weights: Array | None) -> Array:
-    """Counts on a GPU. CuPy's own puts NaN in the first bin, and can misplace values near the last edge."""
+def histogram(block: Array, bins: Any, limits: Any, weights: Array | None) -> Array:
+    """The counts of `np.histogram`, for `bins` and `limits` that are on the host and leave nothing to the values."""
+    if isinstance(block, np.ndarray) and block.size:
+        return np.histogram(block, bins, limits, weights=weights)[0]
+    no_weights = None if weights is None else np.empty(0, weights.dtype)
+    zeros, edges = np.histogram(np.empty(0, block.dtype), bins, limits, weights=no_weights)
+    device = device_of(block)
+    return (
+        _counts_between(block, device.adopt(edges), weights).astype(zeros.dtype) if block.size else device.adopt(zeros)
+    )
+
+
+def _counts_between(block: Array, edges: Array, weights: Array | None) -> Array:
+    """On a GPU. CuPy's own puts NaN in the first bin, and can misplace values near the last edge."""
     if weights is not None and weights.dtype.kind == "c":
-        return histogram(block, edges, weights.real) + 1j * histogram(block, edges, weights.imag)
+        return _counts_between(block, edges, weights.real) + 1j * _counts_between(block, edges, weights.imag)
     values, bins = block.ravel(), len(edges) - 1
     place = on_blocks(np.searchsorted, edges, values, "right") - 1
     place = np.where((values >= edges[0]) & (values <= edges[-1]), np.minimum(place, bins - 1), bins)
     return count_each(place, bins + 1, None if weights is None else weights.ravel().astype(float))[:bins]
+
+
+def distinct(labels: Array, length: int) -> tuple[Array, Array]:
+    """`np.unique` with the inverse, for labels below `length`."""
+    xp = device_of(labels).xp
+    if not labels.size:
+        return labels.copy(), labels
+    if length > 4 * labels.size + 1024:
+        return xp.unique(labels, return_inverse=True)  # type: ignore[no-any-return]
+    # Marking them in a table is several times quicker than sorting.
+    is_present, places = xp.zeros(length, bool), xp.empty(length, np.int32 if length < 2**31 else np.intp)
+    is_present[labels] = True
+    (values,) = is_present.nonzero()
+    places[values] = xp.arange(len(values), dtype=places.dtype)
+    return values, places[labels]
+
+
+def reduce_all(ufunc: np.ufunc, block: Array) -> Any:
+    """`ufunc.reduce(block, None)`, as a NumPy scalar."""
+    if type(block) is np.ndarray:
+        return ufunc.reduce(block, None)
+    return scalar_of(reduce(ufunc, block, tuple(range(block.ndim))).reshape(()))
+
+
+def reduce_along(ufunc: np.ufunc, block: Array, axis: int, shape: Shape) -> Array:
+    """`ufunc.reduce(block, axis)`, which has this shape, in C order."""
+    return packed(
+        ufunc.reduce(block, axis) if type(block) is np.ndarray else reduce(ufunc, block, (axis,)).reshape(shape)
+    )
+
+
+def vector_product(product: Callable[[Array, Array], Any], first: Array, second: Array) -> Any:
+    """`np.dot` or `np.vdot` of two vectors, as a NumPy scalar."""
+    if type(first) is np.ndarray:
+        return product(first, second)
+    return (
+        scalar_of(product(first, second))
+        if first.size
+        else product(np.empty(0, first.dtype), np.empty(0, second.dtype))
+    )
+
+
+def in_numpys_order(product: Array) -> Array:
+    """CuPy's einsum leaves orders that NumPy's does not."""
+    return product if isinstance(product, np.ndarray) else packed(product)
+
+
+def adopt_operand(device: Device, array: Array) -> Array:
+    """`device.adopt`; a lone number goes as a kernel's argument, since an upload would wait for the GPU."""
+    if device is HOST or array.ndim or not isinstance(array, np.ndarray):
+        return device.adopt(array)
+    held = device.empty((), array.dtype)
+    fill(held, array[()])
+    return held

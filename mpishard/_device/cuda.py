@@ -8,15 +8,14 @@ from typing import Any
 
 import cupy
 import numpy as np
-from numpy.typing import NDArray
 
 from mpishard._device import pcg
 from mpishard._device.arrays import apart_from
 from mpishard._device.host import usable_cores
 from mpishard._device.interface import Array, Device, DType, Piece
+from mpishard._device.pinned import Pinned
 from mpishard._layout.boxes import Shape
 
-_ALIGNMENT = 64
 _UPLOAD_BYTES = 16 << 20
 _MOST_THREADS = 8  # ranks that are not bound to cores each see all of the node's
 
@@ -26,12 +25,13 @@ class Cuda(Device):
     xp = cupy
     packing_bytes = 64 << 20  # each message costs a launch and a synchronisation
     smallest_cut_bytes = 16 << 20
+    strip_bytes = 64 << 20
+    is_addressable = partitions_in_place = False
 
     def __init__(self, index: int) -> None:
         self.index = index
         self.name = f"cuda:{index}"
-        self._pinned: NDArray[np.uint8] = np.empty(0, np.uint8)
-        self._uploading: Any = None  # the stream that may still be reading `_pinned`
+        self._idle_pinned: list[Pinned] = []
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         self._check_current()
@@ -67,7 +67,8 @@ class Cuda(Device):
             return
         longest = max(place.stop - place.start for place, _ in pieces) * target.itemsize
         count = min(len(pieces), max(1, _UPLOAD_BYTES // longest))
-        buffers = [buffer.view(target.dtype) for buffer in self.pinned([count * longest] * 2)]
+        pinned = self.lend_pinned([count * longest] * 2)
+        buffers = [buffer.view(target.dtype) for buffer in pinned.buffers]
         self.synchronize()
         with ThreadPoolExecutor(min(_MOST_THREADS, len(usable_cores()))) as threads:
             for first, buffer in zip(range(0, len(pieces), count), itertools.cycle(buffers)):
@@ -75,7 +76,8 @@ class Cuda(Device):
                 start, stop = batch[0][0].start, batch[-1][0].stop
                 list(threads.map(partial(_make_into, buffer, start), batch))
                 self.synchronize()  # frees the other buffer
-                self.start_upload(target[start:stop], buffer[: stop - start])
+                pinned.start_upload(target[start:stop], buffer[: stop - start])
+        pinned.give_back()
 
     def fill_uniform(self, target: Array, bits: np.random.BitGenerator) -> None:
         pcg.fill_uniform(target, bits)
@@ -85,24 +87,29 @@ class Cuda(Device):
         self._check_current()
         cupy.cuda.get_current_stream().synchronize()
 
-    def pinned(self, sizes: Sequence[int]) -> list[NDArray[np.uint8]]:
-        """Page-locked host buffers of these sizes, valid until the next call. Synchronise before the host uses them."""
-        starts = np.cumsum([0, *(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]).tolist()
-        grows = starts[-1] > self._pinned.size
-        if self._uploading is not None and (grows or self._uploading.ptr != cupy.cuda.get_current_stream().ptr):
-            self._uploading.synchronize()
-        self._uploading = None
-        if grows:
-            size = 1 << (starts[-1] - 1).bit_length()
-            self._pinned = np.frombuffer(cupy.cuda.alloc_pinned_memory(size), np.uint8, size)
-        return [self._pinned[start : start + size] for start, size in zip(starts, sizes, strict=False)]
+    def lend_pinned(self, sizes: Sequence[int]) -> Pinned:
+        """Buffers of these sizes. Another thread, or a second exchange in flight, gets others."""
+        try:
+            pinned = self._idle_pinned.pop()
+        except IndexError:
+            pinned = Pinned(self._idle_pinned)
+        pinned.divide(sizes)
+        return pinned
 
-    def start_download(self, pinned: NDArray[np.uint8], source: Array) -> None:
-        source.get(out=pinned, blocking=False)
+    def current_stream(self) -> int:
+        self._check_current()
+        return int(cupy.cuda.get_current_stream().ptr)
 
-    def start_upload(self, target: Array, pinned: NDArray[np.uint8]) -> None:
-        target.set(pinned)
-        self._uploading = cupy.cuda.get_current_stream()
+    def bus_id(self) -> str:
+        """Which of the node's GPUs this is, whatever CUDA_VISIBLE_DEVICES calls it."""
+        return str(cupy.cuda.runtime.deviceGetPCIBusId(self.index))
+
+    @staticmethod
+    def nccl() -> Any:
+        """CuPy's bindings, whose `available` says whether the library loaded."""
+        from cupy.cuda import nccl
+
+        return nccl
 
 
 def _make_into(buffer: Array, origin: int, piece: Piece) -> None:

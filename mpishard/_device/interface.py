@@ -19,6 +19,9 @@ class Device(ABC):
     xp: Any  # the array namespace
     packing_bytes: int  # how much of a strided piece to pack into one message
     smallest_cut_bytes: int  # below which another message costs more than the memory that it saves
+    strip_bytes: int  # how much of an array to work through at once
+    is_addressable: bool  # NumPy can use its arrays as they are
+    partitions_in_place: bool  # and so more cheaply than it sorts
 
     @abstractmethod
     def empty(self, shape: Shape, dtype: DType) -> Array:
@@ -43,6 +46,10 @@ class Device(ABC):
     @abstractmethod
     def fill_uniform(self, target: Array, bits: np.random.BitGenerator) -> None:
         """Fill a contiguous vector as `Generator(bits).random` would, from a PCG64 whose state may then be anything."""
+
+    def storable(self, dtype: DType) -> DType:
+        """`dtype`, in a byte order that can live here."""
+        return dtype if self.supports(dtype) else dtype.newbyteorder("=")
 
     def clone(self, array: Array) -> Array:
         """A fresh C-ordered copy on this device."""

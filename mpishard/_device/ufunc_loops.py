@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from mpishard._device.arrays import device_of, is_array, may_overlap
 from mpishard._device.corrections import KERNELS, ON_HOST, PREAMBLE
 from mpishard._device.interface import Array, Device, DType
+from mpishard._device.pool import SMALLEST_BYTES
 
 _Loop: TypeAlias = tuple[DType, ...]  # of the inputs, then of the outputs
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
@@ -137,3 +138,28 @@ def _kernel(ufunc: np.ufunc, code: str, given: _Loop, loop: _Loop, device: Devic
     )
     body = f"{opening}typedef decltype(a) W; {code}"
     return device.xp.ElementwiseKernel(inputs, outputs, body, f"mpishard_{ufunc.__name__}", preamble=PREAMBLE)
+
+
+def is_strided(operand: Any) -> bool:
+    return type(operand) is np.ndarray and not operand.flags.c_contiguous
+
+
+def is_worth_recycling(arguments: Sequence[Any]) -> bool:
+    """Whether the result is large, on the host, and suited by C order: NumPy would follow a transposed operand's."""
+    for array in arguments:
+        if type(array) is np.ndarray and array.nbytes >= SMALLEST_BYTES:
+            return array.ndim == 1 or abs(array.strides[-1]) <= abs(array.strides[0])
+    return False
+
+
+class Loops(dict[type, Any]):
+    """By the type of a block, what to call in place of one ufunc."""
+
+    def __init__(self, ufunc: np.ufunc) -> None:
+        super().__init__({np.ndarray: ufunc})
+
+    def __missing__(self, kind: type) -> Any:
+        return self.setdefault(kind, corrected(self[np.ndarray]))
+
+
+loops_of = cache(Loops)

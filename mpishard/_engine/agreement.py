@@ -1,6 +1,8 @@
-"""Debug mode's check of the values that every rank is trusted to pass alike."""
+"""Small results and errors that all ranks share, and debug mode's check of values that they must pass alike."""
 
 import zlib
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +12,8 @@ from mpishard._device.host import HOST
 from mpishard._device.interface import Array
 from mpishard._layout.layout import Layout, coords_of, copying_axes, rank_of
 from mpishard._settings import settings
+
+T = TypeVar("T")
 
 
 def check_same_everywhere(mesh: DeviceMesh, array: Array) -> None:
@@ -53,3 +57,22 @@ def _checksum(array: Array, running: int) -> int:
     if array.dtype.char in "gG":
         array = array.astype(np.complex128)
     return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, running)
+
+
+def from_root(mesh: DeviceMesh, compute: Callable[[], T], root: int = 0) -> T:
+    """Run `compute` on root; every rank returns its small result, or raises its error."""
+    return mesh._comms.from_root(compute, root)
+
+
+def from_each(mesh: DeviceMesh, compute: Callable[[], T], *details: object) -> list[T]:
+    """Run `compute` everywhere; every rank returns all the small results, or raises the lowest rank's error."""
+    return mesh._comms.from_each(compute, *details)
+
+
+def agreed(mesh: DeviceMesh, compute: Callable[[], T], *details: object) -> T:
+    """Run `compute` everywhere and return this rank's result, unless it fails anywhere: then all raise."""
+    return mesh._comms.agreed(compute, *details)
+
+
+def holds_everywhere(mesh: DeviceMesh, condition: bool, *details: object) -> bool:
+    return mesh._comms.holds_everywhere(condition, *details)

@@ -2,24 +2,18 @@
 
 from mpishard._comm.device_choice import choose_device
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._device.arrays import device_of, is_array
+from mpishard._device.arrays import copy_into, device_of, is_array
 from mpishard._device.binding import device_kind
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
-from mpishard._engine.exchange import gathered_on_host
-from mpishard._engine.messages import copy_into
 from mpishard._engine.relayout import relayout
 from mpishard._layout.layout import Layout, on_one_rank, replicated
-from mpishard._settings import settings
 
 
 def whole_everywhere(
     mesh: DeviceMesh, local: Array, layout: Layout, out: Array | None = None, device: str | None = None
 ) -> Array:
     """The whole array in `out`, or else fresh on `device`, by default the mesh's."""
-    is_simple = out is device is None and mesh._device is HOST and not settings().debug
-    if is_simple and (whole := gathered_on_host(mesh, local, layout)) is not None:
-        return whole
     home = mesh._device if device is None else choose_device(mesh._comms, device)
     home.check_dtype(local.dtype)
     # A rank with a bad `out` still sends its part, so that nobody is left waiting for it.
@@ -48,6 +42,8 @@ def whole_on_root(mesh: DeviceMesh, local: Array, layout: Layout, root: int) -> 
     """The whole array, fresh, on `root`; None elsewhere."""
     is_root = mesh._checked_root(root) == mesh._rank
     whole = mesh._device.empty(layout._shape if is_root else (0,), local.dtype)
+    with mesh._comms.step(local.dtype, layout, f"root={root}"):
+        mesh._comms.whole.check()  # the messages' tags alone would let another array of this origin pass
     relayout(mesh, local, layout, whole, on_one_rank(layout._shape, mesh._shape, root))
     return whole if is_root else None
 

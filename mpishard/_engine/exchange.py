@@ -1,192 +1,153 @@
-"""The box exchange: fill the local arrays of one layout from those of another."""
+"""The exchange: whatever moves from point to point. It is planned once, holds no data, and is run often.
 
-import math
-from collections.abc import Sequence
+arriving = exchange.start(mesh, sources, targets)
+...  # work that needs nothing from other ranks
+arriving.wait()
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._device.arrays import device_of, may_overlap
-from mpishard._device.host import HOST
-from mpishard._device.interface import Array
-from mpishard._engine.messages import (
-    Parcel,
-    all_gather_in_rounds,
-    broadcast,
-    copy_into,
-    landing_for,
-    packed,
-    parcels,
-    transfer,
-)
-from mpishard._layout.boxes import Box, intersect, slices_within
-from mpishard._layout.layout import Layout, box_of, holds, rank_of, ranks_meeting, replicated
-from mpishard._layout.plans import (
-    Plan,
-    before_broadcast,
-    gathered_pieces,
-    is_local,
-    piece_between,
-    plan_between_meshes,
-    plan_exchange,
-    plan_gathering,
-    plan_scattering,
-)
+from mpishard._comm.transports.protocol import Transport, Wait
+from mpishard._device.arrays import copy_into, device_of
+from mpishard._device.interface import Array, Device
+from mpishard._engine.rounds import Round, rounds_of
+from mpishard._layout.boxes import Slices
+from mpishard._layout.plans import Piece, Plan
+
+if TYPE_CHECKING:
+    from mpishard._comm.channel import Channel
 
 
-def exchange(
-    mesh: DeviceMesh, source: Array, source_layout: Layout, target: Array, target_layout: Layout, strided: bool = False
-) -> None:
-    """Both layouts have one global shape and both arrays one dtype; they may overlap. Nothing is summed.
+class Kept(NamedTuple):
+    """A part that stays on this rank."""
 
-    `strided`, the same on every rank, says that the source is not C-ordered and should be packed bit by bit.
-    """
-    comms, rank = mesh._comms, mesh._comms.rank
-    if is_local(source_layout, target_layout):
-        if kept := plan_exchange(source_layout, target_layout, rank).kept:
-            copy_into(target[(*kept[1], ...)], source[(*kept[0], ...)])
-        return
-    with comms.step(source.dtype, source_layout, target_layout):
-        rooted = before_broadcast(source_layout, target_layout)
-        if strided:
-            _carry_out(mesh, _in_small_messages(plan_exchange(source_layout, rooted, rank)), source, target)
-        else:
-            _move(mesh, source, source_layout, target, rooted)
-        if rooted is not target_layout:
-            roots = {axis: index for axis, index in rooted._owned if (axis, index) not in target_layout._owned}
-            root = rank_of(list(roots.values()), tuple(mesh._shape[axis] for axis in roots))
-            transport = comms.along(tuple(roots))
-            if holds(target_layout, rank):
-                broadcast(transport, mesh._device, target, root)
+    source: Slices
+    target: Slices
+    source_array: int = 0
+    target_array: int = 0
 
 
-def _in_small_messages(plan: Plan) -> Plan:
-    sends, receives = (tuple(piece._replace(dense=False) for piece in pieces) for pieces in (plan.sends, plan.receives))
-    return Plan(sends, receives, plan.kept)
+class Exchange(NamedTuple):
+    """One rank's part. Pieces between two ranks are listed in one order at both."""
+
+    sends: Sequence[Piece]
+    receives: Sequence[Piece]
+    kept: Sequence[Kept] = ()
+    mesh_axes: tuple[int, ...] | None = None  # along which peers are counted; None means all
+
+    @staticmethod
+    def of_plan(plan: Plan) -> Exchange:
+        """From the boxes of two layouts."""
+        return Exchange(plan.sends, plan.receives, [Kept(*plan.kept)] if plan.kept else ())
+
+    @staticmethod
+    def of_arrays(destinations: Iterable[int], origins: Iterable[int], dense: bool) -> Exchange:
+        """Each source goes whole to its destination, and each target comes whole from its origin."""
+        sends, receives = (
+            [Piece(peer, (), dense, n) for n, peer in enumerate(side)] for side in (destinations, origins)
+        )
+        return Exchange(sends, receives)
+
+    @staticmethod
+    def of_counts(leaving: Sequence[int], arriving: Sequence[int], here: int, mesh_axes: tuple[int, ...]) -> Exchange:
+        """Runs of rows, one for each rank along these mesh axes, in their order."""
+        sends, receives, kept, sent, received = [], [], [], 0, 0
+        for peer, (leaves, arrives) in enumerate(zip(leaving, arriving, strict=True)):
+            source, target = (slice(sent, sent := sent + leaves),), (slice(received, received := received + arrives),)
+            if peer == here:
+                kept.append(Kept(source, target))
+                continue
+            if leaves:
+                sends.append(Piece(peer, source, True))
+            if arrives:
+                receives.append(Piece(peer, target, True))
+        return Exchange(sends, receives, kept, mesh_axes)
+
+    def backwards(self) -> Exchange:
+        kept = [Kept(part.target, part.source, part.target_array, part.source_array) for part in self.kept]
+        return Exchange(self.receives, self.sends, kept, self.mesh_axes)
+
+    def start(self, mesh: DeviceMesh, sources: Sequence[Array], targets: Sequence[Array], *details: object) -> Arriving:
+        """A collective step. Until its `wait`, leave the sources unchanged and the targets unread."""
+        comms = mesh._comms
+        with comms.step(*details):
+            channel = comms.whole if self.mesh_axes is None else comms.along(self.mesh_axes)
+            return Arriving(mesh, self.post(channel, mesh._device, sources, targets))
+
+    def run(self, mesh: DeviceMesh, sources: Sequence[Array], targets: Sequence[Array], *details: object) -> None:
+        """`start` and `wait` at once."""
+        comms = mesh._comms
+        with comms.step(*details):
+            channel = comms.whole if self.mesh_axes is None else comms.along(self.mesh_axes)
+            self.post(channel, mesh._device, sources, targets)()
+
+    def post(
+        self,
+        channel: Channel,
+        device: Device,
+        sources: Sequence[Array],
+        targets: Sequence[Array],
+        overlap: bool = False,
+    ) -> Wait:
+        """`start`, as a part of a step. With `overlap`, all that is read is read before anything is written."""
+        sends, receives, kept, nbytes = [], [], [], 0
+        for peer, key, dense, array in self.sends:
+            if (view := sources[array][key or ...]).nbytes:
+                sends.append((peer, device_of(view).clone(view) if overlap else view, dense))
+                nbytes += view.nbytes
+        for peer, key, dense, array in self.receives:
+            if (view := targets[array][key or ...]).nbytes:
+                receives.append((peer, view, dense))
+                nbytes += view.nbytes
+        for source, target, first, second in self.kept:
+            kept.append((targets[second][target or ...], sources[first][source or ...]))
+        while overlap and kept:
+            copy_into(*kept.pop())
+        transport = channel.transport(device)
+        if nbytes > device.smallest_cut_bytes or nbytes > transport.limit:
+            return _in_rounds(transport, channel.tag(), rounds_of(transport, device, sends, receives), kept)
+        wait = transport.post(sends, receives, channel.tag()) if nbytes else int
+        for target, source in kept:
+            copy_into(target, source)
+        return wait
 
 
-def _move(mesh: DeviceMesh, source: Array, source_layout: Layout, target: Array, target_layout: Layout) -> None:
-    comms, rank, device = mesh._comms, mesh._comms.rank, mesh._device
-    gathering = plan_gathering(source_layout, target_layout, rank)
-    if gathering is not None and gathering.mesh_axes:
-        transport = comms.along(gathering.mesh_axes)
-        if not target.nbytes or not holds(source_layout, rank):
-            return
-        mine = device_of(source).clone(source) if may_overlap(source, target) else source
-        if gathering.runs is not None and target.nbytes <= transport.limit(device):
-            landing = landing_for(target)
-            transport.all_gather(packed(mine), landing, gathering.runs)
-            if landing is not target:
-                copy_into(target, landing)
-        else:
-            pieces = gathered_pieces(source_layout, target_layout, gathering.mesh_axes, rank)
-            all_gather_in_rounds(transport, device, target, mine, pieces)
-        return
-    plan = plan_exchange(source_layout, target_layout, rank)
-    scattering = plan_scattering(source_layout, target_layout)
-    if scattering is None or not 0 < sum(scattering[1].counts) * source.itemsize <= comms.transport.limit(device):
-        _carry_out(mesh, plan, source, target)
-        return
-    root, runs = scattering
-    if rank == root:
-        comms.transport.scatter(packed(source), runs, root)
-        _carry_out(mesh, Plan((), (), plan.kept), source, target)
-    else:
-        # A rank that awaits a broadcast has a full target, but no part in the scatter.
-        part = target if holds(target_layout, rank) else target[:0]
-        landing = landing_for(part)
-        comms.transport.scatter(landing, runs, root)
-        if landing is not part:
-            copy_into(part, landing)
+def _in_rounds(transport: Transport, tag: int, rounds: list[Round], kept: list[tuple[Array, Array]]) -> Wait:
+    """Post the first round. A share of what is kept is copied while each travels."""
+    waits = []
+
+    def post(index: int) -> None:
+        waits.append(transport.post(*rounds[index], tag))
+        for target, source in kept:
+            if len(rounds) > 1 and target.ndim:
+                rows = slice(len(target) * index // len(rounds), len(target) * (index + 1) // len(rounds))
+                target, source = target[rows], source[rows]
+            copy_into(target, source)
+
+    def finish() -> None:
+        waits.pop()()  # and so let go of its buffers, which the next round reuses
+        for index in range(1, len(rounds)):
+            post(index)
+            waits.pop()()
+
+    post(0)
+    return finish
 
 
-def gathered_on_host(mesh: DeviceMesh, local: Array, layout: Layout) -> Array | None:
-    """The whole array, the short way, where `exchange` would make this one Allgatherv too; else None."""
-    comms = mesh._comms
-    gathering = plan_gathering(layout, replicated(layout._shape, layout._mesh_shape), comms.rank)
-    if gathering is None or gathering.runs is None or not gathering.mesh_axes:
-        return None
-    if math.prod(layout._shape) * local.itemsize not in range(1, comms.transport.limit(HOST) + 1):
-        return None
-    whole = HOST.empty(layout._shape, local.dtype)
-    with comms.step():
-        comms.along(gathering.mesh_axes).all_gather(packed(local), whole, gathering.runs)
-    return whole
+class Arriving:
+    """An exchange that has started."""
 
+    def __init__(self, mesh: DeviceMesh, wait: Wait) -> None:
+        self._mesh = mesh
+        self._wait: Wait | None = wait
 
-def fetch_slivers(mesh: DeviceMesh, source: Array, layout: Layout, plan: Plan, *details: object) -> list[Array]:
-    """The plan's incoming pieces, each in a buffer of its own; what this rank already has stays where it is."""
-    device, comms = mesh._device, mesh._comms
-    arrived, receives = [], []
-    for peer, slices, dense in plan.receives:
-        arrived.append(device.empty(tuple([part.stop - part.start for part in slices]), source.dtype))
-        receives.append(Parcel(peer, arrived[-1], dense))
-    with comms.step(source.dtype, layout, *details):
-        transfer(comms.transport, device, parcels(plan.sends, source), receives)
-    return arrived
-
-
-def dealt_from_owner(mesh: DeviceMesh, source: Array, layout: Layout, target: Layout) -> Array:
-    """This rank's block of an owned vector that `target` splits forwards over a line. Needs no plan, so no cache."""
-    comms, bounds, owner = mesh._comms, target._splits[0].bounds, layout._owned[0][1]
-    start, stop = bounds[comms.rank : comms.rank + 2]
-    sends, receives = [], []
-    if comms.rank == owner:
-        block = source[start:stop]
-        for peer in range(comms.size):
-            if peer != owner and bounds[peer] < bounds[peer + 1]:
-                sends.append(Parcel(peer, source[bounds[peer] : bounds[peer + 1]], True))
-    else:
-        block = mesh._device.empty((stop - start,), source.dtype)
-        if start < stop:
-            receives.append(Parcel(owner, block, True))
-    with comms.step(source.dtype, layout, target):
-        if sends or receives:
-            transfer(comms.transport, mesh._device, sends, receives)
-    return block
-
-
-def exchange_between_meshes(
-    mesh: DeviceMesh,
-    source: Array,
-    source_layout: Layout,
-    target_mesh: DeviceMesh,
-    target: Array,
-    target_layout: Layout,
-) -> None:
-    """The same onto another mesh of the same ranks."""
-    target_ranks = {world_rank: rank for rank, world_rank in enumerate(target_mesh._world_ranks)}
-    renumbering = tuple(target_ranks[world_rank] for world_rank in mesh._world_ranks)
-    with mesh._comms.step(source.dtype, source_layout, target_layout, target_mesh._listed()):
-        _carry_out(mesh, plan_between_meshes(source_layout, target_layout, mesh._rank, renumbering), source, target)
-
-
-def exchange_boxes(
-    mesh: DeviceMesh, arrays: Sequence[Array], boxes: Sequence[tuple[int, Box]], target: Array, layout: Layout
-) -> None:
-    """Fill `target` from disjoint (rank, box) pairs, which form no layout; `arrays` hold this rank's boxes in order."""
-    rank, device = mesh._rank, mesh._device
-    wanted = box_of(layout, rank)
-    sends, receives = [], []
-    with mesh._comms.step(target.dtype, layout):
-        for array, box in zip(arrays, (box for holder, box in boxes if holder == rank), strict=True):
-            array = array if device_of(array) is HOST else device.adopt(array)
-            for peer in ranks_meeting(layout, box):
-                if peer != rank:
-                    sends += parcels(filter(None, [piece_between(peer, box, box_of(layout, peer))]), array)
-                elif (common := intersect(box, wanted)) is not None:
-                    copy_into(target[(*slices_within(common, wanted), ...)], array[(*slices_within(common, box), ...)])
-        if holds(layout, rank):
-            pieces = (piece_between(holder, wanted, box) for holder, box in boxes if holder != rank)
-            receives = parcels(filter(None, pieces), target)
-        transfer(mesh._comms.transport, device, sends, receives)
-
-
-def _carry_out(mesh: DeviceMesh, plan: Plan, source: Array, target: Array) -> None:
-    sends = parcels(plan.sends, source)
-    kept = None if plan.kept is None else (target[(*plan.kept[1], ...)], source[(*plan.kept[0], ...)])
-    if may_overlap(source, target):
-        # All that is read must be read before anything is written.
-        sends = [Parcel(peer, device_of(view).clone(view), dense) for peer, view, dense in sends]
-        if kept is not None:
-            copy_into(*kept)
-            kept = None
-    transfer(mesh._comms.transport, mesh._device, sends, parcels(plan.receives, target), kept)
+    def wait(self) -> None:
+        """Every rank must, even after an error of its own. A second call does nothing."""
+        wait, self._wait = self._wait, None
+        if wait is not None:
+            with self._mesh._comms.resumed_step():
+                wait()

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from mpishard._comm.mesh import DeviceMesh
+from mpishard._device.arrays import landing_for
 from mpishard._device.interface import Array
-from mpishard._engine.messages import Parcel, landing_for, transfer
+from mpishard._engine.exchange import Arriving, Exchange
 from mpishard._layout.boxes import Box, box_shape, intersect, slices_within
 from mpishard._layout.halo_plans import Border, HaloPlan
 from mpishard._layout.layout import Layout
@@ -27,16 +28,11 @@ class Neighbourhood:
         constants: Sequence[Sequence[Any]] = (),
     ) -> None:
         self._mesh, self._layout, self._borders, self._constants = mesh, layout, borders, constants
-        self._dtype, self._has_halo = local.dtype, not plan.is_local
-        edges = [local[(*patch.source, ...)] for patch in plan.sends]
-        # Packed here, into buffers that are kept, so that an exchange allocates nothing.
-        self._sends = [
-            Parcel(patch.peer, landing_for(edge), False) for patch, edge in zip(plan.sends, edges, strict=True)
-        ]
-        self._packing = [
-            (parcel.view, edge) for parcel, edge in zip(self._sends, edges, strict=True) if parcel.view is not edge
-        ]
-        self._receives: list[Parcel] = []
+        self._dtype, self._plan = local.dtype, plan
+        self._edges = [local[(*patch.source, ...)] for patch in plan.sends]
+        # Packed into buffers that are kept, so that an exchange allocates nothing.
+        self._outgoing = list(map(landing_for, self._edges))
+        self._incoming: list[Array] = []
         self.box = plan.box
         self.pieces: list[tuple[Box, Array]] = []
         for peer, source, box in plan.patches:
@@ -45,17 +41,33 @@ class Neighbourhood:
             else:
                 lengths = (abs(part.start - (-1 if part.stop is None else part.stop)) for part in source)
                 piece = mesh._device.empty(tuple(lengths), local.dtype)
-                self._receives.append(Parcel(peer, piece, False))
+                self._incoming.append(piece)
             shape = box_shape(box)
             self.pieces.append((box, piece if piece.shape == shape else mesh._device.xp.broadcast_to(piece, shape)))
 
+    def start(self, *others: "Neighbourhood") -> Arriving | None:
+        """Collective: fetch the other ranks' pieces, for other arrays with this plan too. None if there is no halo."""
+        if self._plan.is_local:
+            return None
+        fields, mesh = (self, *others), self._mesh
+        for field in fields:
+            for buffer, edge in zip(field._outgoing, field._edges, strict=True):
+                if buffer is not edge:
+                    buffer[...] = edge
+        destinations = [patch.peer for patch in self._plan.sends]
+        origins = [patch.peer for patch in self._plan.patches if patch.peer != mesh._rank]
+        return Exchange.of_arrays(destinations * len(fields), origins * len(fields), dense=False).start(
+            mesh,
+            [buffer for field in fields for buffer in field._outgoing],
+            [buffer for field in fields for buffer in field._incoming],
+            *[field._dtype for field in fields],
+            self._layout,
+            *self._borders,
+        )
+
     def exchange(self) -> None:
-        """Collective: fetch the present values of the other ranks' pieces."""
-        if self._has_halo:
-            for buffer, edge in self._packing:
-                buffer[...] = edge
-            with self._mesh._comms.step(self._dtype, self._layout, *self._borders):
-                transfer(self._mesh._comms.transport, self._mesh._device, self._sends, self._receives)
+        if (arriving := self.start()) is not None:
+            arriving.wait()
 
     def window(self, box: Box) -> Array:
         """The values in `box`: a view where one piece has them all, else an assembled copy."""

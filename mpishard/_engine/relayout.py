@@ -6,12 +6,11 @@ import numpy as np
 
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device import bridge
-from mpishard._device.arrays import device_of
+from mpishard._device.arrays import copy_into, device_of
 from mpishard._device.interface import Array, DType
 from mpishard._engine.agreement import check_same_request
-from mpishard._engine.combining import all_reduce
-from mpishard._engine.exchange import exchange, exchange_between_meshes
-from mpishard._engine.messages import copy_into
+from mpishard._engine.combining import all_reduce, combine_rows
+from mpishard._engine.moves import move, move_between_meshes
 from mpishard._layout.groups import ReductionGroup
 from mpishard._layout.layout import Layout, Split, holds, local_shape, make_layout, splitting_axes
 
@@ -35,7 +34,7 @@ def relayout(
     """Fill `target` so that both layouts describe the same global array."""
     check_same_request(mesh, source.dtype, source_layout, target_layout)
     if source_layout._is_plain and target_layout._is_plain:
-        exchange(mesh, source, source_layout, target, target_layout, strided)
+        move(mesh, source, source_layout, target, target_layout, strided)
         return
     summed = tuple(axis for axis in source_layout._partial if axis not in target_layout._partial)
     source, source_layout = _with_an_axis(source, source_layout)
@@ -48,7 +47,7 @@ def relayout(
         all_reduce(mesh, ReductionGroup(summed), target, np.add, source_layout, target_layout)
     else:
         source, source_layout = summed_along(mesh, source, source_layout, summed, target_layout)
-        exchange(mesh, source, source_layout, target, target_layout, strided)
+        move(mesh, source, source_layout, target, target_layout, strided)
 
 
 def relayout_between_meshes(
@@ -60,11 +59,14 @@ def relayout_between_meshes(
     target_layout: Layout,
 ) -> None:
     """The same onto another mesh of the same ranks, whose axes have nothing to do with the first one's."""
+    if (target_mesh._shape, target_mesh._world_ranks) == (mesh._shape, mesh._world_ranks):
+        relayout(mesh, source, source_layout, target, target_layout)
+        return
     source, source_layout = summed_along(mesh, source, source_layout, source_layout._partial, target_layout)
     source, source_layout = _with_an_axis(source, source_layout)
     target, target_layout = _with_an_axis(target, target_layout)
     target_layout = zeroed_but_first(target_mesh, target, target_layout)
-    exchange_between_meshes(mesh, source, source_layout, target_mesh, target, target_layout)
+    move_between_meshes(mesh, source, source_layout, target_mesh, target, target_layout)
 
 
 def summed_along(
@@ -105,11 +107,9 @@ def _reduce_scatter(
     spread = _with_leading(_without_partial(source_layout, summed), Split.even(summed, count, mesh._shape))
     together = _with_leading(target_layout, Split.whole(count))
     contributions = device_of(target).empty(local_shape(together, mesh._rank), target.dtype)
-    exchange(mesh, source[None], spread, contributions, together)
+    move(mesh, source[None], spread, contributions, together)
     if contributions.size:
-        copy_into(target, contributions[0])
-        for index in range(1, count):
-            np.add(target, contributions[index], out=target)
+        copy_into(target, combine_rows(np.add, contributions))
 
 
 def _with_an_axis(local: Array, layout: Layout) -> tuple[Array, Layout]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.provenance import as_call
 from mpishard._device.interface import Array
 from mpishard._engine.neighbourhood import Neighbourhood
 from mpishard._kernels.halo_arguments import borders_for, constants_for
@@ -28,18 +29,22 @@ class Halo:
     def __init__(self, x: DistArray, width: Any, mode: str | Sequence[str], constant_values: Any = 0) -> None:
         if not isinstance(x, DistArray):
             raise TypeError(f"Halo takes a DistArray, not {type(x).__name__}; make one with distribute or from_local")
+        self._array = as_call("Halo", self._set_up, (x, width, mode, constant_values))
+
+    def _set_up(self, x: DistArray, width: Any, mode: str | Sequence[str], constant_values: Any) -> DistArray:
         x, borders = resolve_partial(x), borders_for(width, mode, x.shape)
         mesh, layout, mine = x._mesh, x._layout, box_of(x._layout, x._mesh._rank)
         reach = tuple((-border.before, border.after) for border in borders)
         plan = plan_halo(layout, layout, reach, borders, mesh._rank, extends_empty=True)
         self._padded = mesh._device.xp.zeros(box_shape(plan.box), x.dtype)
-        self._array = wrap(self._padded[slices_within(mine, plan.box)], layout, mesh)
-        assign(self._array, x)
+        array = wrap(self._padded[slices_within(mine, plan.box)], layout, mesh)
+        assign(array, x)
         self._around = Neighbourhood(
-            mesh, self._array._local, layout, plan, borders, constants_for(constant_values, x, borders)
+            mesh, array._local, layout, plan, borders, constants_for(constant_values, x, borders)
         )
         self._copies = self._around.copies(self._padded, plan.box, but=mine)
-        self.exchange()
+        self._refresh(array)
+        return array
 
     @property
     def padded(self) -> Array:
@@ -64,6 +69,9 @@ class Halo:
 
     def exchange(self) -> None:
         """Refresh the ghost cells, corners included, without allocating. Collective."""
+        as_call("exchange", self._refresh, (self._array,))
+
+    def _refresh(self, array: DistArray) -> None:
         self._around.exchange()
         for target, source in self._copies:
             target[...] = source

@@ -7,16 +7,18 @@ import numpy as np
 
 from mpishard._array.distarray import DistArray, common_mesh, moved, wrap
 from mpishard._array.pieces import one_dtype
+from mpishard._array.provenance import public_call
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._device.arrays import as_array, is_array, may_overlap
+from mpishard._device.arrays import as_array, is_array, may_overlap, read_only_view
 from mpishard._device.interface import Array, DType
-from mpishard._engine.agreement import check_replicas, check_same_everywhere
+from mpishard._engine.agreement import check_replicas, check_same_everywhere, from_each
 from mpishard._layout.boxes import Shape
 from mpishard._layout.layout import Layout, holds, local_shape, local_slices, make_layout, splitting_axes
 from mpishard._layout.requests import fitted, layout_of_pieces
 from mpishard._settings import overridden
 
 
+@public_call
 def map_shards(func: Callable[..., Any], *arrays: Any) -> Any:
     """Call `func` on each rank's shards, and make its result, or each of a tuple of results, a DistArray. Collective.
 
@@ -43,9 +45,7 @@ def map_shards(func: Callable[..., Any], *arrays: Any) -> Any:
             results.append(_own_memory(result, [*shards, *results], mesh))
         return isinstance(returned, tuple), [(result.shape, result.dtype) for result in results]
 
-    outcomes = {
-        rank: outcome for rank, outcome in enumerate(mesh._comms.from_each(run, pattern)) if outcome is not None
-    }
+    outcomes = {rank: outcome for rank, outcome in enumerate(from_each(mesh, run, pattern)) if outcome is not None}
     if len(counts := {(is_tuple, len(found)) for is_tuple, found in outcomes.values()}) > 1:
         raise ValueError("func must return the same number of arrays on every rank, empty shards included")
     ((is_tuple, count),) = counts
@@ -81,9 +81,7 @@ def _aligned_shard(array: Any, pattern: Layout, mesh: DeviceMesh) -> Any:
         return array._local
     else:
         shard = moved(array, layout)._local
-    if isinstance(shard, np.ndarray):
-        shard.flags.writeable = False  # a write would be lost, or would reach only this rank's copy
-    return shard
+    return read_only_view(shard)  # a write would be lost, or would reach only this rank's copy
 
 
 def _own_memory(result: Any, shards: Sequence[Any], mesh: DeviceMesh) -> Array:

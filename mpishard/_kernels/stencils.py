@@ -7,9 +7,11 @@ import numpy as np
 
 from mpishard._array import detached
 from mpishard._array.distarray import DistArray
-from mpishard._device.arrays import is_array, may_overlap
-from mpishard._device.host import HOST, keep_temporaries_mapped, reading_rows_in_place
+from mpishard._array.provenance import public_call
+from mpishard._device.arrays import is_array, may_overlap, read_only_view
+from mpishard._device.host import keep_temporaries_mapped, reading_rows_in_place
 from mpishard._device.interface import Array
+from mpishard._engine.agreement import agreed
 from mpishard._engine.neighbourhood import Neighbourhood
 from mpishard._kernels.halo_arguments import borders_for, constants_for
 from mpishard._layout.boxes import Shape
@@ -24,9 +26,8 @@ from mpishard._primitives.blocks import empty
 from mpishard._primitives.writing import assign, check_writeable
 from mpishard._settings import overridden
 
-_STRIP_BYTES = 384 << 10  # a few temporaries of this size stay in a core's cache
 
-
+@public_call
 def stencil(
     func: Callable[..., Any],
     *arrays: Any,
@@ -67,14 +68,21 @@ def stencil(
     for slot, x in fields.items():
         fields[slot] = x = aligned(x, source)
         around[slot] = Neighbourhood(mesh, x._local, source, plan, borders, constants_for(constant_values, x, borders))
-        around[slot].exchange()
+    first, *others = around.values()
+    arriving = first.start(*others)
 
     def run() -> tuple[list[DistArray], bool]:
-        most_bytes = _STRIP_BYTES if mesh._device is HOST else mesh._device.packing_bytes
-        most = most_bytes // max(x.itemsize for x in fields.values())
+        most = mesh._device.strip_bytes // max(x.itemsize for x in fields.values())
+        interior, rim = strips(box_of(target, mesh._rank), box_of(source, mesh._rank), reach, most)
         call = _Call(func, arrays, fields, target, outs)
         with overridden({"blocks_module": mesh._device.xp, "in_stencil": True}):
-            for strip in strips(box_of(target, mesh._rank), box_of(source, mesh._rank), reach, most):
+            try:
+                for strip in interior:
+                    call.fill(strip, around)
+            finally:
+                if arriving is not None:
+                    arriving.wait()
+            for strip in rim:
                 call.fill(strip, around)
             if not call.results:
                 call.try_out(tuple(1 + high - low for low, high in reach))
@@ -82,7 +90,7 @@ def stencil(
 
     keep_temporaries_mapped()
     with reading_rows_in_place(x._local.shape[-1]):
-        results, is_tuple = mesh._comms.agreed(run, target)
+        results, is_tuple = agreed(mesh, run, target)
     for given, result in zip(outs, results, strict=False):
         if result is not given:
             assign(given, result)
@@ -102,21 +110,21 @@ class _Call:
         outs: Sequence[DistArray],
     ) -> None:
         self._func, self._arguments, self._fields, self._layout, self._outs = func, [*arguments], fields, layout, outs
-        self._blocks = {slot: _guarded(x._local.view()) for slot, x in fields.items()}
+        self._blocks = {slot: read_only_view(x._local) for slot, x in fields.items()}
         self.results: list[DistArray] = []
         self.is_tuple = False
 
     def fill(self, strip: Strip, around: dict[int, Neighbourhood]) -> None:
         place, shape, window, inside = strip
         for slot, block in self._blocks.items():
-            self._arguments[slot] = block[inside] if inside else _guarded(around[slot].window(window))
+            self._arguments[slot] = block[inside] if inside else read_only_view(around[slot].window(window))
         for index, part in enumerate(self._evaluate(shape)):
             self.results[index]._local[place] = part
 
     def try_out(self, window: Shape) -> None:
         """For a rank without a strip, which must still learn the dtypes."""
         for slot, x in self._fields.items():
-            self._arguments[slot] = _guarded(x._mesh._device.xp.ones(window, x.dtype))
+            self._arguments[slot] = read_only_view(x._mesh._device.xp.ones(window, x.dtype))
         with np.errstate(all="ignore"):
             self._evaluate((1,) * len(window))
 
@@ -125,7 +133,7 @@ class _Call:
         self.is_tuple = isinstance(returned, tuple)
         parts: tuple[Array, ...] = returned if self.is_tuple else (returned,)
         for part in parts:
-            if type(part) is not np.ndarray and not is_array(part):
+            if not is_array(part):
                 raise ValueError(
                     f"func must return a plain array or a tuple of them, not a {type(part).__name__}; "
                     "pass each DistArray that it uses as an argument"
@@ -147,12 +155,6 @@ class _Call:
                 _destination(part, out, self._layout, inputs) for part, out in zip(parts, outs, strict=True)
             ]
         return parts
-
-
-def _guarded(window: Array) -> Array:
-    if isinstance(window, np.ndarray):
-        window.flags.writeable = False
-    return window
 
 
 def _result_layout(source: Layout, borders: Sequence[Border], outs: Sequence[DistArray], rank: int) -> Layout:

@@ -129,3 +129,18 @@ def _cells(layout: Layout, needed: tuple[Layout, ...], slivers: tuple[Plan | Non
             sources.append(source)
         cells.append(Cell(slices, tuple(sources)))
     return tuple(cells)
+
+
+@cached(maxsize=256)
+def plan_taking(source: Layout, indices: tuple[Layout, ...]) -> tuple[Layout, Layout]:
+    """The layouts of the result of indexing the leading axes with arrays, and of those arrays, broadcast."""
+    shape = np.broadcast_shapes(*(index._shape for index in indices))
+    rest = source._splits[len(indices) :]
+    # The result follows the indices' layout, as far as the mesh axes are not needed for the other axes.
+    busy = used_axes(rest) | dict(source._owned).keys()
+    suggested = best_layout(indices, shape)._splits
+    splits = [Split.whole(split.length) if busy.intersection(split.mesh_axes) else split for split in suggested]
+    if idle := used_axes(source._splits[: len(indices)]) - used_axes(splits):
+        axis = shape.index(max(shape))
+        splits[axis] = Split.even(tuple(sorted([*splits[axis].mesh_axes, *idle])), shape[axis], source._mesh_shape)
+    return with_splits(source, (*splits, *rest)), with_splits(source, splits)

@@ -19,8 +19,8 @@ _split = partial(tuple.__new__, Split)  # a third of the cost of Split(), for lo
 
 
 @cached(maxsize=512)
-def indexed(layout: Layout, key: BasicKey, rank: int) -> tuple[Layout, tuple[Any, ...]]:
-    """The view's layout, and the key that makes it from `rank`'s local array if that rank holds a part."""
+def indexed(layout: Layout, key: BasicKey, rank: int) -> tuple[Layout, tuple[Any, ...], int]:
+    """The view's layout, the key that makes it from `rank`'s block if that has a part, and a number for `key`."""
     mesh_shape = layout._mesh_shape
     coords = coords_of(rank, mesh_shape)
     old_splits = iter(layout._splits)
@@ -57,8 +57,11 @@ def indexed(layout: Layout, key: BasicKey, rank: int) -> tuple[Layout, tuple[Any
             first, last = sorted(positions[block : block + 2])
             local.append(as_slice(chosen[first:last], bounds[block]))
         splits.append(_split((mesh_axes, tuple(positions[::-1] if step < 0 else positions), is_reversed != (step < 0))))
-    splits += old_splits
-    return make_layout(mesh_shape, splits, layout._partial, owned), (*local, ...)
+    spelled_out = [() if entry is None else entry for entry in key]
+    for split in old_splits:
+        splits.append(split)
+        spelled_out.append((0, split.bounds[-1], 1))
+    return make_layout(mesh_shape, splits, layout._partial, owned), (*local, ...), hash(tuple(spelled_out))
 
 
 def _position(chosen: range, bound: int) -> int:

@@ -68,3 +68,16 @@ def _grid(layout: Layout, shown: list[int], fixed: dict[int, tuple[int, int]]) -
 
     rule = " " * (margin + 1) + "+" + "".join("-" * (width + 2) + "+" for width in widths)
     return [line(header, " "), rule, *(text for row in body for text in (line(row, "|"), rule))]
+
+
+def format_table(rows: Sequence[Sequence[str]], first_number: int | None = None) -> str:
+    """Aligned columns; those from `first_number` on are flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    text_columns = len(widths) if first_number is None else first_number
+    return "\n".join(
+        "  ".join(
+            cell.ljust(widths[column]) if column < text_columns else cell.rjust(widths[column])
+            for column, cell in enumerate(row)
+        ).rstrip()
+        for row in rows
+    )

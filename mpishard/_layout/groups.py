@@ -5,8 +5,9 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mpishard._layout.boxes import Shape
 from mpishard._layout.caches import cached
-from mpishard._layout.layout import Layout, Split, make_layout, rank_of, with_splits
+from mpishard._layout.layout import Layout, Split, local_shape, make_layout, rank_of, with_splits
 
 
 class ReductionGroup(NamedTuple):
@@ -66,3 +67,13 @@ def reduced(layout: Layout, axes: tuple[int, ...], keepdims: bool) -> Layout:
         if keepdims or axis not in axes
     ]
     return make_layout(layout._mesh_shape, splits, (), layout._owned if splits else ())
+
+
+@cached(maxsize=512)
+def plan_reduction(
+    layout: Layout, axes: tuple[int, ...], keepdims: bool, rank: int
+) -> tuple[Layout, Shape, ReductionGroup | None]:
+    """The result's layout and local shape, and who contributes to it: None if these axes have no elements."""
+    result = reduced(layout, axes, keepdims)
+    has_elements = all(layout._shape[axis] for axis in axes)
+    return result, local_shape(result, rank), group_for(layout, axes, not result._shape) if has_elements else None

@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import operator
+import sys
 import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
@@ -109,8 +110,10 @@ class Layout:
         "_copying",
         "_is_plain",
         "_mesh_shape",
+        "_number",
         "_owned",
         "_partial",
+        "_plain_size",
         "_shape",
         "_splits",
         "_splitting",
@@ -122,7 +125,9 @@ class Layout:
     _shape: Shape
     _splitting: tuple[int, ...]
     _copying: tuple[int, ...]
+    _number: int  # the same in every process
     _is_plain: bool  # elementwise work on the local arrays is all there is to do: no pending sum, and not 0-d
+    _plain_size: int  # the number of elements if so, and else more than any array has
 
     def __init__(self) -> None:
         raise TypeError("a Layout comes from an array's .layout; to ask for a new one, pass placements")
@@ -183,11 +188,17 @@ def make_layout(
             return make_layout(mesh_shape, exact, key[2], [(int(axis), int(index)) for axis, index in key[3]])
         layout = object.__new__(Layout)
         layout._mesh_shape, layout._splits, layout._partial, layout._owned = key
-        layout._shape, layout._is_plain = tuple(shape), bool(shape) and not key[2]
+        layout._shape, layout._is_plain, layout._number = tuple(shape), bool(shape) and not key[2], hash(key)
+        layout._plain_size = math.prod(shape) if layout._is_plain else sys.maxsize
         layout._splitting, layout._copying = _roles(len(mesh_shape), splitting, key[3])
         if splitting and (blocks := math.prod(mesh_shape)) > FEW:
             charge(min(blocks, sum(len(split.bounds) for split in canonical)))
-        _interned[key] = weakref.ref(layout, functools.partial(_forget, key))
+        mine = weakref.ref(layout, functools.partial(_forget, key))
+        # Another thread may have made the same layout meanwhile.
+        if (known := _interned.setdefault(key, mine)) is not mine:
+            if (theirs := known()) is not None:
+                return theirs
+            _interned[key] = mine
     return layout
 
 
@@ -239,6 +250,12 @@ def is_replicated(layout: Layout) -> bool:
     return layout is replicated(layout._shape, layout._mesh_shape)
 
 
+@cached(maxsize=512)
+def is_held_by_all(layout: Layout) -> bool:
+    """Whether every rank has some of the elements."""
+    return not layout._owned and all(len(set(split.bounds)) == len(split.bounds) for split in layout._splits)
+
+
 def holds(layout: Layout, rank: int) -> bool:
     """False on the ranks that an `Owned` placement leaves out."""
     if not layout._owned:
@@ -271,6 +288,12 @@ def local_shape(layout: Layout, rank: int) -> Shape:
 @cached(maxsize=1024)
 def local_slices(layout: Layout, rank: int) -> tuple[slice, ...]:
     return tuple([slice(start, stop) for start, stop in box_of(layout, rank)])
+
+
+@cached(maxsize=256)
+def local_ranges(layout: Layout, rank: int) -> tuple[tuple[int, int, int], ...]:
+    """For each axis, its length and where this rank's part starts and stops."""
+    return tuple([(length, *part) for length, part in zip(layout._shape, box_of(layout, rank), strict=True)])
 
 
 @cached(maxsize=256)

@@ -30,6 +30,7 @@ class Piece(NamedTuple):
     slices: Slices
     # One C-order run at both ends. Both ends can tell, so it may decide how the piece is cut into messages.
     dense: bool
+    array: int = 0  # which of several local arrays
 
 
 class Plan(NamedTuple):
@@ -72,26 +73,54 @@ def plan_exchange(source: Layout, target: Layout, rank: int) -> Plan:
 
     That spreads the load, and keeps the contributions along a partial mesh axis apart.
     """
-    own_copy = _own_copy(source, rank)
-    return _plan(
-        rank, overlaps(target, box_of(source, rank), own_copy), overlaps(source, box_of(target, rank), own_copy)
-    )
+    copy = own_copy(source, rank)
+    return _plan(rank, overlaps(target, box_of(source, rank), copy), overlaps(source, box_of(target, rank), copy))
 
 
 @cached(maxsize=16)
 def plan_between_meshes(source: Layout, target: Layout, rank: int, target_ranks: tuple[int, ...]) -> Plan:
     """The same across two meshes: source rank `r` is target rank `target_ranks[r]`. Peers are source ranks."""
     source_ranks = {theirs: ours for ours, theirs in enumerate(target_ranks)}
-    own_copy = _own_copy(source, rank)
+    copy = own_copy(source, rank)
     readers = [
         (source_ranks[peer], slices, dense, is_long)
         for peer, slices, dense, is_long in overlaps(target, box_of(source, rank), {})
-        if _own_copy(source, source_ranks[peer]) == own_copy
+        if own_copy(source, source_ranks[peer]) == copy
     ]
-    return _plan(rank, readers, overlaps(source, box_of(target, target_ranks[rank]), own_copy))
+    return _plan(rank, readers, overlaps(source, box_of(target, target_ranks[rank]), copy))
 
 
-def _own_copy(layout: Layout, rank: int) -> dict[int, int]:
+def plan_roll(layout: Layout, shifts: tuple[int, ...], rank: int) -> list[Plan]:
+    """A plan for each of the parts that wrapping round cuts the array into."""
+    mine, copy, plans = box_of(layout, rank), own_copy(layout, rank), []
+
+    def meeting(region: Box, distances: Sequence[int]) -> list[Overlap]:
+        """Who holds this rank's part of `region` once it is displaced, with slices into this rank's block."""
+        if (part := intersect(mine, region)) is None:
+            return []
+        displaced = tuple([(start + by, stop + by) for (start, stop), by in zip(part, distances, strict=True)])
+        corner = slices_within(part, mine)
+        return [
+            (
+                peer,
+                tuple(slice(s.start + at.start, s.stop + at.start) for s, at in zip(slices, corner, strict=True)),
+                False,
+                False,
+            )
+            for peer, slices, *_ in overlaps(layout, displaced, copy)
+        ]
+
+    for distances in itertools.product(
+        *([by, by - n] if by else [0] for by, n in zip(shifts, layout._shape, strict=True))
+    ):
+        source = tuple([(-by, length - by) for by, length in zip(distances, layout._shape, strict=True)])
+        target = tuple([(by, length + by) for by, length in zip(distances, layout._shape, strict=True)])
+        plans.append(_plan(rank, meeting(source, distances), meeting(target, [-by for by in distances])))
+    return plans
+
+
+def own_copy(layout: Layout, rank: int) -> dict[int, int]:
+    """This rank's index along each mesh axis that holds copies."""
     if not layout._copying:
         return {}
     coords = coords_of(rank, layout._mesh_shape)

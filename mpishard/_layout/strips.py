@@ -2,10 +2,17 @@
 
 import itertools
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
 
-from mpishard._layout.boxes import Box, Shape, Slices, box_shape, intersect, slices_within
+from mpishard._layout.boxes import Box, Shape, Slices, box_shape, intersect, slices_within, volume
 from mpishard._layout.caches import cached
+
+Reach: TypeAlias = tuple[tuple[int, int], ...]  # for each axis, how far a window's ends lie from its strip's
+
+# In widths of the halo, both sides together.
+_HALOS_PER_STRIP = 4
+_HALOS_PER_PEELED_AXIS = 16
 
 
 class Strip(NamedTuple):
@@ -18,22 +25,47 @@ class Strip(NamedTuple):
 
 
 @cached(maxsize=16)
-def strips(box: Box, held: Box, reach: tuple[tuple[int, int], ...], most: int) -> tuple[Strip, ...]:
-    """`box` in parts of about `most` elements: cut along the first axes, but never much thinner than the halo."""
+def strips(box: Box, held: Box, reach: Reach, most: int) -> tuple[list[Strip], list[Strip]]:
+    """`box` in parts of about `most` elements: those that need only the `held` box, and those that need its halo."""
+    if 0 in box_shape(box):
+        return [], []
+    interior: list[Strip] = []
+    rim: list[Strip] = []
+    for region in _peeled(box, held, reach) if volume(box) > 2 * most else [box]:
+        for part in _cut(region, reach, most):
+            window = tuple([(start + low, stop + high) for (start, stop), (low, high) in zip(part, reach, strict=True)])
+            inside = slices_within(window, held) if intersect(window, held) == window else None
+            (rim if inside is None else interior).append(
+                Strip(slices_within(part, box), box_shape(part), window, inside)
+            )
+    return interior, rim
+
+
+def _peeled(box: Box, held: Box, reach: Reach) -> list[Box]:
+    """`box` as thin slabs that need the halo, and a core whose windows then need no copy."""
+    core, slabs = list(box), []
+    for axis, ((start, stop), (first, last), (low, high)) in enumerate(zip(box, held, reach, strict=True)):
+        if stop - start >= _HALOS_PER_PEELED_AXIS * (high - low):
+            inner = min(max(start, first - low), stop), max(min(stop, last - high), start)
+            if inner[0] < inner[1]:
+                slabs += [(*core[:axis], side, *core[axis + 1 :]) for side in ((start, inner[0]), (inner[1], stop))]
+                core[axis] = inner
+    return [region for region in (tuple(core), *slabs) if volume(region)]
+
+
+def _cut(box: Box, reach: Reach, most: int) -> Iterator[Box]:
+    """Along the first axes, so that rows stay long; but never so thin that windows are mostly halo."""
     lengths = list(box_shape(box))
-    if 0 in lengths:
-        return ()
     for axis, (low, high) in enumerate(reach):
         others = math.prod(lengths) // lengths[axis]
-        lengths[axis] = min(lengths[axis], max(most // others, 2 * (high - low), 1))
+        shortest = max(most // others, _HALOS_PER_STRIP * (high - low), 1)
+        # Equal parts, as a thin remainder would be all halo.
+        lengths[axis] = -(-lengths[axis] // max(1, lengths[axis] // shortest))
         if math.prod(lengths) <= 2 * most:
             break
-    cuts = [
-        [(at, min(at + n, stop)) for at in range(start, stop, n)] for (start, stop), n in zip(box, lengths, strict=True)
-    ]
-    found = []
-    for part in itertools.product(*cuts):
-        window = tuple([(start + low, stop + high) for (start, stop), (low, high) in zip(part, reach, strict=True)])
-        inside = slices_within(window, held) if intersect(window, held) == window else None
-        found.append(Strip(slices_within(part, box), box_shape(part), window, inside))
-    return tuple(found)
+    return itertools.product(
+        *(
+            [(at, min(at + n, stop)) for at in range(start, stop, n)]
+            for (start, stop), n in zip(box, lengths, strict=True)
+        )
+    )

@@ -8,7 +8,7 @@ from mpishard._array import detached
 from mpishard._array.distarray import DistArray, read_only
 from mpishard._array.registry import FALLBACK, implements
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._device.host import HOST
+from mpishard._device.arrays import is_plain_array, to_host
 from mpishard._layout.layout import is_replicated
 from mpishard._primitives.arguments import as_distarray, as_replicated, mesh_of
 from mpishard._primitives.once import computed_once, map_nested
@@ -58,7 +58,7 @@ def on_whole_arrays(func: Any, args: Any, kwargs: dict[str, Any], reason: str = 
     for key, x in found.items():
         # Any function may write to a replicated array, which on a GPU it met as a copy.
         is_copy = wholes[key] is not x._local and wholes[key].flags.writeable and not runs_once
-        if key == written or (is_copy and wholes[key].tobytes() != HOST.adopt(x._local).tobytes()):
+        if key == written or (is_copy and wholes[key].tobytes() != to_host(x._local).tobytes()):
             assign(x, wholes[key])
     return result if out is None else to_result(as_distarray(result, mesh), out)
 
@@ -70,14 +70,14 @@ def _name(func: Any) -> str:
 
 
 def _whole(x: DistArray, is_written_back: bool) -> Any:
-    whole = HOST.adopt(x._local) if is_replicated(x._layout) else x.unshard(device="cpu")
+    whole = to_host(x._local) if is_replicated(x._layout) else x.unshard(device="cpu")
     if not (is_written_back or (is_replicated(x._layout) and x._is_writeable)):
         whole.flags.writeable = False  # a write to a gathered copy would be lost
     return whole
 
 
 def _replicated(value: Any, mesh: DeviceMesh) -> Any:
-    if type(value) is not np.ndarray or value.dtype.hasobject or not mesh._device.supports(value.dtype):
+    if not is_plain_array(value) or value.dtype.hasobject or not mesh._device.supports(value.dtype):
         return value
     return as_replicated(value, mesh) if value.flags.writeable else read_only(as_replicated(value, mesh))
 

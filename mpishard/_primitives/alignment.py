@@ -2,14 +2,11 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import NoDistributedForm
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._device.host import HOST
 from mpishard._device.interface import Array
-from mpishard._engine.exchange import exchange
+from mpishard._engine.moves import move
 from mpishard._engine.relayout import allocate
 from mpishard._layout.derived import spread_from_owners, with_whole_axes
 from mpishard._layout.layout import Layout
@@ -19,11 +16,11 @@ from mpishard._layout.plans import is_local, plan_exchange
 def block_in(local: Array, source: Layout, target: Layout, mesh: DeviceMesh) -> Array:
     """This rank's block of an array in another layout, for reading: a view if it is already here."""
     if source is target:
-        return local if type(local) is not np.ndarray or mesh._device is HOST else mesh._device.adopt(local)
+        return mesh._device.adopt(local)
     if is_local(source, target) and (kept := plan_exchange(source, target, mesh._rank).kept):
         return mesh._device.adopt(local[(*kept[0], ...)])
     block = allocate(mesh, target, local.dtype)
-    exchange(mesh, local, source, block, target)
+    move(mesh, local, source, block, target)
     return block
 
 

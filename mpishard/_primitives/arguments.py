@@ -8,15 +8,13 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from mpishard._array.distarray import DistArray, common_mesh, wrap
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device import bridge
-from mpishard._device.arrays import as_array, is_array
-from mpishard._device.host import HOST
+from mpishard._device.arrays import as_array, is_array, to_host
 from mpishard._device.interface import Array
 from mpishard._engine.agreement import check_same_everywhere
 from mpishard._engine.relayout import summed_along
 from mpishard._layout.layout import is_replicated, replicated
 from mpishard._settings import settings
 
-NO_VALUE: Any = np._NoValue  # NumPy's own default, which callers pass on
 untyped_np: Any = np  # for calls that NumPy hands back to us, where its type stubs promise an ndarray
 _SMALL_ARGUMENT_BYTES = 64 << 10  # gathered whatever the limit, as they are no more than options
 
@@ -68,11 +66,7 @@ def as_distarrays(*values: Any) -> list[DistArray]:
 def as_replicated(array: Array, mesh: DeviceMesh) -> DistArray:
     """An array that every rank has, as a replicated DistArray."""
     mesh._device.check_dtype(array.dtype)
-    if mesh._device is not HOST and isinstance(array, np.ndarray) and not array.ndim:
-        # As a kernel's argument, since an upload would wait for the GPU.
-        value, array = array[()], mesh._device.empty((), array.dtype)
-        bridge.fill(array, value)
-    return wrap(mesh._device.adopt(array), replicated(array.shape, mesh._shape), mesh)
+    return wrap(bridge.adopt_operand(mesh._device, array), replicated(array.shape, mesh._shape), mesh)
 
 
 def on_host(value: Any) -> Any:
@@ -85,7 +79,7 @@ def on_host(value: Any) -> Any:
                 "MPISHARD_GATHER_LIMIT, or pass unshard(x)"
             )
         return value.unshard(device="cpu")[()]
-    return HOST.adopt(value) if is_array(value) else value
+    return to_host(value) if is_array(value) else value
 
 
 def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:

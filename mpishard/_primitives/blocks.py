@@ -9,6 +9,7 @@ from mpishard._array.distarray import DistArray, wrap
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.arrays import is_array
 from mpishard._device.interface import Array
+from mpishard._engine.agreement import from_each
 from mpishard._engine.relayout import allocate
 from mpishard._layout.boxes import box_shape
 from mpishard._layout.derived import split_from_lengths, with_axis
@@ -60,7 +61,7 @@ def with_new_rows(x: DistArray, block: Array) -> DistArray:
     """The array in which each rank holds `block`, of any length along axis 0, in place of its block of `x`."""
     mesh, split = x._mesh, x._layout._splits[0]
     if split.mesh_axes or x._layout._owned:
-        lengths = mesh._comms.from_each(lambda: len(block) if holds(x._layout, mesh._rank) else None, x._layout)
+        lengths = from_each(mesh, lambda: len(block) if holds(x._layout, mesh._rank) else None, x._layout)
         split = split_from_lengths(split, mesh._shape, lengths)
     else:
         split = Split.whole(len(block))

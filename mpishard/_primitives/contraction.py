@@ -6,9 +6,10 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 import numpy as np
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._device import bridge
+from mpishard._device.arrays import packed
 from mpishard._device.interface import Array
 from mpishard._engine.combining import all_reduce
-from mpishard._engine.messages import packed
 from mpishard._layout.derived import with_axis
 from mpishard._layout.groups import ReductionGroup
 from mpishard._layout.layout import largest_block, local_shape
@@ -37,10 +38,8 @@ def contract(
             total = np.asarray(part) if isinstance(part, np.generic) else part
         else:
             total += part
-    if plan.summed or not isinstance(total, np.ndarray):  # CuPy's einsum leaves orders that NumPy's does not
-        total = packed(total)
-    if plan.summed:
-        all_reduce(mesh, ReductionGroup(plan.summed), total, np.add, *plan.operands)
+    total = packed(total) if plan.summed else bridge.in_numpys_order(total)
+    all_reduce(mesh, ReductionGroup(plan.summed), total, np.add, *plan.operands)
     return wrap(total, plan.result, mesh)
 
 

@@ -3,7 +3,7 @@
 import math
 
 from mpishard._array.distarray import DistArray, wrap
-from mpishard._engine.exchange import exchange
+from mpishard._engine.moves import move
 from mpishard._layout.boxes import Shape
 from mpishard._layout.derived import reshaped_in_place, split_on_one_axis
 from mpishard._layout.layout import Layout, local_shape, replicated, splitting_axes
@@ -58,7 +58,7 @@ def copy_flat(x: DistArray, target: DistArray) -> None:
             x = aligned(x, rows)
     flat_source = reshaped_in_place(x._layout, (x.size,))
     if flat_source is not None and flat_target is not None:
-        exchange(mesh, x._local.reshape(-1), flat_source, target._local.reshape(-1), flat_target)
+        move(mesh, x._local.reshape(-1), flat_source, target._local.reshape(-1), flat_target)
         return
     # Blocks that are no ranges of the flat index: each rank asks for its elements one by one.
     flat = sum(

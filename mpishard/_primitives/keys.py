@@ -10,6 +10,8 @@ from mpishard._device.arrays import as_array, is_array
 from mpishard._layout.boxes import Shape
 from mpishard._layout.derived import BasicKey
 
+_SLICES = frozenset({slice})
+
 
 class Key(NamedTuple):
     basic: BasicKey  # leaves whole the axes that arrays index
@@ -25,12 +27,14 @@ def simple_key(key: Any, shape: Shape) -> BasicKey | None:
         key = (key,)
     if len(key) > len(shape):
         return None
+    if _SLICES.issuperset(map(type, key)):
+        return tuple(map(slice.indices, key, shape))
     basic: list[Any] = []
-    for axis, entry in enumerate(key):
-        if type(entry) is slice:
-            basic.append(entry.indices(shape[axis]))
-        elif type(entry) is int and -shape[axis] <= entry < shape[axis]:
-            basic.append(entry % shape[axis])
+    for entry, length in zip(key, shape):  # noqa: B905 - strict= doubles the cost of zip
+        if type(entry) is int and -length <= entry < length:
+            basic.append(entry % length)
+        elif type(entry) is slice:
+            basic.append(entry.indices(length))
         else:
             return None
     return tuple(basic)

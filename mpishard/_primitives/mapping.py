@@ -11,11 +11,10 @@ from mpishard._array.distarray import DistArray, wrap
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device import bridge
 from mpishard._device.arrays import apart_from, is_array, may_overlap
-from mpishard._device.host import HOST, reading_rows_in_place
+from mpishard._device.host import reading_rows_in_place
 from mpishard._device.interface import Array, DType
-from mpishard._device.pool import SMALLEST_BYTES
-from mpishard._device.ufunc_loops import corrected
-from mpishard._engine.exchange import fetch_slivers
+from mpishard._device.ufunc_loops import is_strided, is_worth_recycling, loops_of
+from mpishard._engine.moves import fetch_slivers
 from mpishard._layout.broadcasting import align
 from mpishard._layout.layout import local_shape, replicated
 from mpishard._primitives.alignment import block_in
@@ -61,7 +60,7 @@ class _Operands:
                 arguments[slot] = block_in(local, layout, wanted, mesh)
                 pieces.append([arguments[slot]])
             else:
-                pieces.append([local, *fetch_slivers(mesh, local, layout, plan, wanted)])
+                pieces.append([local, *fetch_slivers(mesh, local, layout, self.layout)])
                 if not cells:
                     arguments[slot] = mesh._device.empty(local_shape(wanted, mesh._rank), local.dtype)
         self.parts: list[tuple[Any, list[Any]]] = [] if cells else [(None, arguments)]
@@ -83,7 +82,7 @@ class _Operands:
         if not is_array(block):
             block = np.asarray(block)
         if block.dtype.hasobject:
-            HOST.check_dtype(block.dtype)
+            self.mesh._device.check_dtype(block.dtype)
         detached.pass_order_on(block, self._values)
         return wrap(block, self.layout, self.mesh)
 
@@ -122,19 +121,18 @@ def call_ufunc(
     for target in out:
         check_writeable(target)
     operands = _Operands(inputs if where is True else (*inputs, where), mesh, out)
-    if mesh._device is not HOST:
-        ufunc = corrected(ufunc)
+    ufunc = loops_of(ufunc)[mesh._device.xp.ndarray]
     parts, first = operands.parts, operands.parts[0][1]
     if out:
         blocks = [target._local for target in out]
-    elif len(parts) == 1 and where is True and not _is_worth_recycling(first, mesh):
+    elif len(parts) == 1 and where is True and not is_worth_recycling(first):
         results = ufunc(*first, **options)
         if ufunc.nout == 1:
             return to_result(operands.result(results))
         return tuple([to_result(operands.result(block)) for block in results])
     else:
         blocks = [operands.new_block(dtype) for dtype in _result_dtypes(ufunc, first[: ufunc.nin], options)]
-    if blocks[0].nbytes >= _LARGE_BYTES and blocks[0].ndim > 1 and any(map(_is_strided, (*first, *blocks))):
+    if blocks[0].nbytes >= _LARGE_BYTES and blocks[0].ndim > 1 and any(map(is_strided, (*first, *blocks))):
         with reading_rows_in_place(blocks[0].shape[-1]):
             _fill(ufunc, parts, blocks, where is True, options)
     else:
@@ -146,8 +144,25 @@ def call_ufunc(
     return results[0] if ufunc.nout == 1 else tuple(results)
 
 
-def _is_strided(operand: Any) -> bool:
-    return type(operand) is np.ndarray and not operand.flags.c_contiguous
+def call_on_pair(ufunc: np.ufunc, first: DistArray, second: DistArray) -> Any:
+    """`call_ufunc` for two arrays. Shifted slices of small ones, as in a time step, take a third of the time here."""
+    mesh, ours, theirs = first._mesh, first._local, second._local
+    if second._mesh is not mesh or first._layout._partial or second._layout._partial or ours.nbytes >= _LARGE_BYTES:
+        return call_ufunc(ufunc, (first, second))
+    layout, _, (first_moves, second_moves), cells = align((first._layout, second._layout), None, mesh._rank)
+    dtypes = _resolved(ufunc, (ours.dtype, theirs.dtype))
+    if not (
+        cells and dtypes and (first_moves or first._layout is layout) and (second_moves or second._layout is layout)
+    ):
+        return call_ufunc(ufunc, (first, second))
+    left = [ours, *fetch_slivers(mesh, ours, first._layout, layout)] if first_moves else [ours]
+    right = [theirs, *fetch_slivers(mesh, theirs, second._layout, layout)] if second_moves else [theirs]
+    block, call = mesh._device.empty(local_shape(layout, mesh._rank), dtypes[0]), loops_of(ufunc)[type(ours)]
+    for place, ((one, within_one), (other, within_other)) in cells:
+        call(left[one][within_one], right[other][within_other], out=block[place])
+    if block.ndim > 1:
+        detached.pass_order_on(block, (first, second))
+    return wrap(block, layout, mesh)
 
 
 def _fill(
@@ -159,7 +174,7 @@ def _fill(
 ) -> None:
     for cell, arguments in parts:
         targets = tuple(blocks if cell is None else [block[cell] for block in blocks])
-        if is_unmasked and ufunc is np.negative and _is_strided(targets[0]):
+        if is_unmasked and ufunc is np.negative and is_strided(targets[0]):
             # NumPy 2.4 misreads some strided inputs when the output is strided too, and a shard's strides are ours.
             ufunc(arguments[0].copy() if is_array(arguments[0]) else arguments[0], out=targets, **options)
         elif is_unmasked:
@@ -188,15 +203,6 @@ def _into_other_outs(
                 target.unshard(out=out)
         delivered.append(result if out is None else out)
     return delivered[0] if ufunc.nout == 1 else tuple(delivered)
-
-
-def _is_worth_recycling(arguments: Sequence[Any], mesh: DeviceMesh) -> bool:
-    """Whether the result is large, and C order suits it: NumPy would follow a transposed operand's order."""
-    if mesh._device is HOST:
-        for array in arguments:
-            if type(array) is np.ndarray and array.nbytes >= SMALLEST_BYTES:
-                return array.ndim == 1 or abs(array.strides[-1]) <= abs(array.strides[0])
-    return False
 
 
 def _result_dtypes(ufunc: np.ufunc, arguments: Sequence[Any], options: dict[str, Any]) -> Sequence[DType]:

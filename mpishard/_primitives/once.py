@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from mpishard._array.distarray import wrap
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.arrays import is_array
+from mpishard._engine.agreement import from_root
 from mpishard._engine.scatter import scatter
 from mpishard._layout.placements import Replicate
 
@@ -43,4 +44,4 @@ def computed_once(mesh: DeviceMesh, compute: Callable[[], Any]) -> Any:
             *scatter(mesh, arrays[value.number] if arrays else None, [Replicate()] * len(mesh._shape), None, 0), mesh
         )
 
-    return map_nested(mesh._comms.from_root(lambda: map_nested(compute(), deferred), 0), delivered)
+    return map_nested(from_root(mesh, lambda: map_nested(compute(), deferred), 0), delivered)

@@ -1,19 +1,17 @@
 """The driver of every reduction: each rank reduces its block, and the ranks that share the axes combine the results."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.methods import NO_VALUE
 from mpishard._device import bridge
+from mpishard._device.arrays import packed
 from mpishard._device.interface import Array
 from mpishard._engine.combining import all_reduce
-from mpishard._engine.messages import packed
-from mpishard._layout.groups import group_for, one_per_block, reduced
-from mpishard._layout.layout import local_shape
-from mpishard._primitives.arguments import NO_VALUE
+from mpishard._layout.groups import one_per_block, plan_reduction
 from mpishard._primitives.blocks import map_blocks
 
 
@@ -26,16 +24,20 @@ def reduced_by(
     ufunc: np.ufunc, x: DistArray, axes: tuple[int, ...], dtype: Any = None, keepdims: Any = False
 ) -> DistArray:
     """`ufunc.reduce`, as a DistArray even when it is 0-d."""
-    mesh, layout = x._mesh, reduced(x._layout, axes, keepdims is not NO_VALUE and bool(keepdims))
-    shape = local_shape(layout, mesh._rank)
-    if not math.prod(x.shape[axis] for axis in axes):
+    mesh, block = x._mesh, x._local
+    layout, shape, group = plan_reduction(x._layout, axes, keepdims is not NO_VALUE and bool(keepdims), mesh._rank)
+    if group is None:
         # Nothing to reduce: NumPy gives the identity, or raises.
         identity = ufunc.reduce(np.empty(0, x.dtype), 0, dtype)
         return wrap(mesh._device.xp.full(shape, identity, identity.dtype), layout, mesh)
-    totals = block_totals(x, axes, lambda block: bridge.reduce(ufunc, block, axes, dtype))._local
-    block = packed(totals).reshape(shape) if totals.size else mesh._device.empty(shape, totals.dtype)
-    all_reduce(mesh, group_for(x._layout, axes, not layout._shape), block, ufunc, ufunc.__name__, x._layout)
-    return wrap(block, layout, mesh)
+    if block.size:
+        totals = packed(bridge.reduce(ufunc, block, axes, dtype)).reshape(shape)
+    else:
+        totals = mesh._device.empty(
+            shape, block_totals(x, axes, lambda ones: bridge.reduce(ufunc, ones, axes, dtype)).dtype
+        )
+    all_reduce(mesh, group, totals, ufunc, axes, x._layout)
+    return wrap(totals, layout, mesh)
 
 
 def loop_dtype(x: DistArray, dtype: Any, out: Any) -> Any:

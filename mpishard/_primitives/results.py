@@ -7,8 +7,7 @@ import numpy as np
 from mpishard._array import detached
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._device import bridge
-from mpishard._device.arrays import is_array
-from mpishard._engine.messages import packed
+from mpishard._device.arrays import is_array, packed
 from mpishard._primitives.writing import assign
 
 

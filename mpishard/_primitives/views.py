@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from mpishard._array import detached
 from mpishard._array.distarray import DistArray, read_only
+from mpishard._comm.monitor.signatures import number_of
 from mpishard._device.interface import Array, DType
 from mpishard._layout.derived import BasicKey, indexed, permuted
 from mpishard._layout.layout import (
@@ -21,11 +22,17 @@ from mpishard._layout.layout import (
 from mpishard._primitives.arguments import as_replicated
 
 
-def view_of(x: DistArray, layout: Layout, make: Callable[[Array], Array], dtype: DType | None = None) -> DistArray:
-    """The view of `x` with this layout, whose block `make` cuts from `x`'s. `dtype` is for one that changes it."""
+def view_of(
+    x: DistArray, layout: Layout, make: Callable[[Array], Array], dtype: DType | None = None, selection: int = 0
+) -> DistArray:
+    """The view of `x` with this layout, whose block `make` cuts from `x`'s.
+
+    `dtype` is for one that changes it, and `selection` is a number for the key of one that leaves elements out.
+    """
     mesh, block = x._mesh, x._local  # first, as reading the block can change the array's type
     view = object.__new__(type(x))
     view._layout, view._mesh = layout, mesh
+    view._origin, view._history = hash((x._origin, selection)), x._history
     made = make(block) if not layout._owned or holds(layout, mesh._rank) else None
     if made is None or (made.base is None and not made.size):
         # Even an empty view is of the same memory, so that this rank too knows when to warn.
@@ -45,10 +52,10 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
 
 def basic_view(x: DistArray, key: BasicKey) -> DistArray:
     """A key that leaves no axis gives a read-only copy on every rank, collectively, unless all hold the element."""
-    layout, local_key = indexed(x._layout, key, x._mesh._rank)
+    layout, local_key, number = indexed(x._layout, key, x._mesh._rank)
     if layout._owned and not layout._shape:
         return read_only(as_replicated(basic_view(x, (*key, None)).unshard().reshape(()), x._mesh))
-    return view_of(x, layout, operator.itemgetter(local_key))
+    return view_of(x, layout, operator.itemgetter(local_key), None, number)
 
 
 def in_place_of_view(result: DistArray, x: DistArray, made_by: str) -> DistArray:
@@ -62,7 +69,7 @@ def field_view(x: DistArray, names: Any) -> DistArray:
     model = np.empty(0, x.dtype)[names]
     layout = x._layout
     layout = make_layout(layout._mesh_shape, (*layout._splits, *map(Split.whole, model.shape[1:])), (), layout._owned)
-    return view_of(x, layout, operator.itemgetter(names), model.dtype)
+    return view_of(x, layout, operator.itemgetter(names), model.dtype, number_of(names))
 
 
 def transpose(a: DistArray, axes: Sequence[int] | None = None) -> DistArray:

@@ -10,7 +10,7 @@ from mpishard._comm.mesh import DeviceMesh
 from mpishard._device import bridge
 from mpishard._device.arrays import apart_from
 from mpishard._device.interface import Array
-from mpishard._engine.exchange import exchange
+from mpishard._engine.moves import move
 from mpishard._layout.boxes import Shape
 from mpishard._layout.broadcasting import narrowed
 from mpishard._layout.layout import Layout, Split, replicated, with_splits
@@ -47,7 +47,7 @@ def _write(target: DistArray, value: Any) -> None:
         source, source_layout = value._local, value._layout
     else:
         source = plain(value, mesh, local.dtype)
-        if not source.ndim and isinstance(source, np.ndarray):
+        if not source.ndim:
             bridge.fill(local, value if isinstance(value, np.generic) else source)
             return
         source_layout = replicated(source.shape, mesh._shape)
@@ -55,7 +55,7 @@ def _write(target: DistArray, value: Any) -> None:
         source, source_layout = _fitted(source, source_layout, layout._shape, mesh)
     # Records go field by field: in a view of some fields, the bytes between them are the others.
     if source_layout._shape == layout._shape and source.dtype == local.dtype and local.dtype.names is None:
-        exchange(mesh, source, source_layout, local, layout)
+        move(mesh, source, source_layout, local, layout)
     else:
         local[...] = apart_from(local, block_in(source, source_layout, narrowed(layout, source_layout._shape), mesh))
 

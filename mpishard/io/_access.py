@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from mpishard._comm.mesh import DeviceMesh
+from mpishard._engine import agreement
 from mpishard.io._caches import reopen_along
 
 T = TypeVar("T")
@@ -45,15 +46,15 @@ class Access:
 
     def from_root(self, compute: Callable[[], T]) -> T:
         with self._noting_failure():
-            return self.mesh._comms.from_root(lambda: self._explained(compute), 0)
+            return agreement.from_root(self.mesh, lambda: self._explained(compute), 0)
 
     def from_each(self, compute: Callable[[], T]) -> list[T]:
         with self._noting_failure():
-            return self.mesh._comms.from_each(lambda: self._explained(compute))
+            return agreement.from_each(self.mesh, lambda: self._explained(compute))
 
     def agreed(self, compute: Callable[[], T]) -> T:
         with self._noting_failure():
-            return self.mesh._comms.agreed(lambda: self._explained(compute))
+            return agreement.agreed(self.mesh, lambda: self._explained(compute))
 
     def reach(self, path: Path, find: Callable[[], T]) -> T:
         """Like `agreed`, for finding on every rank what root has just found or made at `path`."""

@@ -10,8 +10,10 @@ from typing import NamedTuple, Protocol, cast
 import numpy as np
 
 from mpishard._array.distarray import DistArray
+from mpishard._array.provenance import public_call
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
-from mpishard._comm.monitor.callsite import stack_level_of_user
+from mpishard._comm.monitor.calls import stack_level_of_user
+from mpishard._engine.agreement import agreed, from_each
 from mpishard._layout.requests import Placements, layout_for
 from mpishard.io._access import Access, PathLike, as_path, optional
 from mpishard.io._caches import refresh
@@ -52,6 +54,7 @@ _FORMATS = (
 )
 
 
+@public_call
 def save(path: PathLike, x: DistArray, name: str | None = None, *, progress: bool = False) -> None:
     """Write `x` to a .npy, .safetensors, .h5, .hdf5 or .zarr path, whole or not at all. Collective.
 
@@ -75,6 +78,7 @@ def save(path: PathLike, x: DistArray, name: str | None = None, *, progress: boo
         format_.save(access, x, name, bar)
 
 
+@public_call
 def load(
     path: PathLike,
     name: str | None = None,
@@ -108,7 +112,7 @@ def load(
             source = open_everywhere(access, stack, partial(format_.open_array, access.path), name)
             version.check_current()
             values = access.agreed(partial(Unpacked, source)) if decode and source.attributes else source
-            layout = mesh._comms.agreed(lambda: layout_for(shape_of(source), mesh._shape, placements))
+            layout = agreed(mesh, lambda: layout_for(shape_of(source), mesh._shape, placements))
             with progress_bar(access, progress, source.nbytes) as bar:
                 x = read_array(access, values, layout, bar)
             if source.is_held:
@@ -155,7 +159,7 @@ def _begin(
         refresh(as_path(path))
         return format_.name, name, decode
 
-    requests = mesh._comms.from_each(request)
+    requests = from_each(mesh, request)
     for rank, asked in enumerate(requests):
         if asked != requests[0]:
             raise ValueError(

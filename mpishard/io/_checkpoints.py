@@ -14,9 +14,10 @@ from typing import Any, cast
 import numpy as np
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.provenance import public_call
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
 from mpishard._device.arrays import as_array, device_of
-from mpishard._engine.agreement import check_same_everywhere, check_same_request
+from mpishard._engine.agreement import agreed, check_same_everywhere, check_same_request, from_root
 from mpishard._layout.layout import Layout, on_one_rank, replicated
 from mpishard._layout.requests import layout_for
 from mpishard.io import _npy
@@ -54,6 +55,7 @@ from mpishard.io._values import is_from_ml_dtypes, ml_dtype
 from mpishard.io._versions import load_one_version
 
 
+@public_call
 def save_checkpoint(dir: PathLike, state: Mapping[Any, Any], *, progress: bool = False) -> None:
     """Store a nested dict of DistArrays, plain arrays and ordinary values in a folder, whole or not at all. Collective.
 
@@ -67,7 +69,7 @@ def save_checkpoint(dir: PathLike, state: Mapping[Any, Any], *, progress: bool =
         progress: show a bar on mesh rank 0.
     """
     mesh = next((array._mesh for array in distributed_within(state)), None) or mesh_or_default(None)
-    access = Access(mesh, "save the checkpoint", mesh._comms.agreed(lambda: as_path(dir)))
+    access = Access(mesh, "save the checkpoint", agreed(mesh, lambda: as_path(dir)))
     tree, arrays = _take_apart(mesh, state)
     directory = access.path
     access.from_root(lambda: _make_folder(directory))
@@ -124,10 +126,10 @@ def _take_apart(mesh: DeviceMesh, state: object) -> tuple[Any, list[tuple[Entry,
             raise TypeError(f"state must be a dict, not a {type(state).__name__}; wrap it in one")
         return encoded(state, entry_for)
 
-    tree = mesh._comms.agreed(encode)
+    tree = agreed(mesh, encode)
     mine = {key: found[key][0] for key in sorted(found, key=in_order)}
-    roots = mesh._comms.from_root(lambda: mine, 0)
-    mesh._comms.agreed(lambda: _check_same_arrays(roots, mine, mesh._rank))
+    roots = from_root(mesh, lambda: mine, 0)
+    agreed(mesh, lambda: _check_same_arrays(roots, mine, mesh._rank))
     check_same_request(mesh, f"values with checksum {zlib.crc32(json.dumps(tree, sort_keys=True).encode()):08x}")
     arrays = []
     for number, (key, entry) in enumerate(mine.items()):
@@ -180,6 +182,7 @@ def _write(access: Access, path: Path, x: DistArray, bar: Bar) -> int:
     return combined(header, access.from_each(lambda: crc.share(len(header) + x.nbytes)), x.nbytes)
 
 
+@public_call
 def load_checkpoint(
     dir: PathLike, *, mesh: DeviceMesh | None = None, placements: NestedPlacements = None, progress: bool = False
 ) -> dict[Any, Any]:
@@ -195,7 +198,7 @@ def load_checkpoint(
         ValueError: on every rank, if it is damaged.
     """
     mesh = mesh_or_default(mesh)
-    access = Access(mesh, "load the checkpoint", mesh._comms.agreed(lambda: as_path(dir)))
+    access = Access(mesh, "load the checkpoint", agreed(mesh, lambda: as_path(dir)))
     return load_one_version(
         access, lambda: [access.path / MANIFEST], lambda attempt, _: _read_state(attempt, placements, progress)
     )
@@ -215,7 +218,7 @@ def _read_state(access: Access, placements: NestedPlacements, progress: bool) ->
         return {key: saved_layout(entry, mesh._shape) for key, entry in distributed.items()}, nbytes
 
     saved, nbytes = access.agreed(survey)
-    layouts = mesh._comms.agreed(lambda: _with_asked(saved, placements))
+    layouts = agreed(mesh, lambda: _with_asked(saved, placements))
     with progress_bar(access, progress, nbytes) as bar:
 
         def array_for(key: Key, entry: Entry) -> Any:

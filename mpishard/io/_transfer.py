@@ -12,16 +12,16 @@ from typing import TypeVar
 import numpy as np
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.provenance import with_new_origin
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._device.host import HOST
+from mpishard._device.arrays import empty_on_host, fill_through_host, packed, to_host
 from mpishard._device.interface import Array, DType
-from mpishard._engine.agreement import check_same_request
-from mpishard._engine.exchange import exchange_boxes
-from mpishard._engine.messages import Parcel, copy_into, packed, parcels, transfer
+from mpishard._engine.agreement import agreed, check_same_request
+from mpishard._engine.exchange import Exchange
+from mpishard._engine.moves import move_from_boxes, move_to_boxes
 from mpishard._engine.relayout import allocate, zeroed_but_first
-from mpishard._layout.boxes import Box, Shape, box_shape, intersect, slices_within, whole_box
-from mpishard._layout.layout import Layout, box_of, coords_of, copying_axes, overlaps, with_splits
-from mpishard._layout.plans import piece_between
+from mpishard._layout.boxes import Box, Shape, box_shape, slices_within, whole_box
+from mpishard._layout.layout import Layout, box_of, with_splits
 from mpishard._primitives.arguments import resolve_partial
 from mpishard.io._access import Access
 from mpishard.io._caches import refresh
@@ -62,16 +62,15 @@ def shape_of(source: Source) -> Shape:
 
 def read_array(access: Access, source: Source, layout: Layout, bar: Bar) -> DistArray:
     mesh = access.mesh
-    # A GPU holds only its own byte order.
-    dtype = source.dtype if mesh._device is HOST or source.dtype.isnative else source.dtype.newbyteorder("=")
-    local = mesh._comms.agreed(lambda: allocate(mesh, layout, dtype), dtype, layout)
+    dtype = mesh._device.storable(source.dtype)
+    local = agreed(mesh, lambda: allocate(mesh, layout, dtype), dtype, layout)
     if source.nbytes:
         readers = zeroed_but_first(mesh, local, layout)
         if source.is_transposed:
             _read_into(access, source, local.T, with_splits(readers, readers._splits[::-1]), bar)
         else:
             _read_into(access, source, local, readers, bar)
-    return wrap(local, layout, mesh)
+    return with_new_origin(wrap(local, layout, mesh))
 
 
 def _read_into(access: Access, source: Source, local: Array, layout: Layout, bar: Bar) -> None:
@@ -80,25 +79,21 @@ def _read_into(access: Access, source: Source, local: Array, layout: Layout, bar
     def fetched(tile: Box | None) -> list[HostArray]:
         if tile is None:
             return []
-        values = HOST.empty(box_shape(tile), source.dtype)
+        values = empty_on_host(box_shape(tile), source.dtype)
         source.read(tile, values)
         return [_converted(values, local.dtype)]
 
     def read_own() -> None:
         tiles = own_tiles(layout, rank, itemsize, source.chunks, writing=False)
         for tile in bar.through(tiles, len(tiles), source.nbytes):
-            view = part_in(local, box_of(layout, rank), tile)
-            if isinstance(view, np.ndarray) and view.flags.c_contiguous:
-                source.read(tile, view)
-            else:
-                copy_into(view, *fetched(tile))
+            fill_through_host(part_in(local, box_of(layout, rank), tile), source.dtype, partial(source.read, tile))
 
     if suits_file(layout, itemsize, source.chunks, writing=False):
         access.agreed(read_own)
         return
     cut = tiling(whole_box(layout._shape), layout, itemsize, source.chunks)
     for tiles in bar.through(cut.rounds(mesh.size), cut.round_count(mesh.size), source.nbytes):
-        exchange_boxes(mesh, access.agreed(partial(fetched, tiles.get(rank))), list(tiles.items()), local, layout)
+        move_from_boxes(mesh, access.agreed(partial(fetched, tiles.get(rank))), list(tiles.items()), local, layout)
 
 
 def write_array(access: Access, x: DistArray, sink: Sink, bar: Bar) -> None:
@@ -111,7 +106,7 @@ def write_array(access: Access, x: DistArray, sink: Sink, bar: Bar) -> None:
 
     def store(tile: Box | None, values: Array) -> None:
         if tile is not None:
-            sink.write(tile, _converted(packed(HOST.adopt(values)), sink.dtype))
+            sink.write(tile, _converted(packed(to_host(values)), sink.dtype))
 
     def write_own() -> None:
         tiles = own_tiles(layout, rank, x.itemsize, sink.chunks, writing=True)
@@ -123,7 +118,7 @@ def write_array(access: Access, x: DistArray, sink: Sink, bar: Bar) -> None:
         return
     cut = tiling(whole_box(x.shape), layout, x.itemsize, sink.chunks)
     for tiles in bar.through(cut.rounds(mesh.size), cut.round_count(mesh.size), x.nbytes):
-        access.agreed(partial(store, tiles.get(rank), _collected(mesh, x._local, layout, tiles)))
+        access.agreed(partial(store, tiles.get(rank), move_to_boxes(mesh, x._local, layout, tiles)))
 
 
 def write_through_root(
@@ -141,7 +136,7 @@ def write_through_root(
     cut = tiling(whole_box(x.shape), x._layout, x.itemsize, chunks)
 
     def write_round(tiles: dict[int, Box]) -> None:
-        values, encoded = _collected(mesh, x._local, x._layout, tiles), []
+        values, encoded = move_to_boxes(mesh, x._local, x._layout, tiles), []
 
         def described() -> tuple[T, int] | None:
             if values is None:
@@ -161,37 +156,13 @@ def write_through_root(
 
 
 def _sent_to_root(mesh: DeviceMesh, sender: int, data: HostArray | None, length: int) -> Array:
-    sends, receives = [], []
-    if sender and mesh._rank == sender:
-        sends.append(Parcel(0, data, dense=True))
-    elif sender and mesh._rank == 0:
-        data = HOST.empty((length,), np.dtype(np.uint8))
-        receives.append(Parcel(sender, data, dense=True))
-    with mesh._comms.step(sender, length):
-        transfer(mesh._comms.transport, HOST, sends, receives)
+    if not sender:
+        return data
+    if mesh._rank == 0:
+        data = empty_on_host((length,), np.dtype(np.uint8))
+    exchange = Exchange.of_arrays([0] if mesh._rank == sender else [], [sender] if mesh._rank == 0 else [], dense=True)
+    exchange.run(mesh, [data], [data], sender, length)
     return data
-
-
-def _collected(mesh: DeviceMesh, local: Array, layout: Layout, tiles: dict[int, Box]) -> Array | None:
-    """This rank's tile on the host: the reverse of `exchange_boxes`. Each replica serves its own ranks."""
-    rank, held = mesh._rank, box_of(layout, mesh._rank)
-
-    def replica_of(peer: int) -> dict[int, int]:
-        return {axis: coords_of(peer, mesh._shape)[axis] for axis in copying_axes(layout)}
-
-    replica = replica_of(rank)
-    served = [peer for peer in tiles if peer != rank and replica_of(peer) == replica]
-    sends = parcels(filter(None, [piece_between(peer, held, tiles[peer]) for peer in served]), local)
-    values, receives, kept = None, [], None
-    if (tile := tiles.get(rank)) is not None:
-        values = HOST.empty(box_shape(tile), local.dtype)
-        holders = [peer for peer, *_ in overlaps(layout, tile, replica) if peer != rank]
-        receives = parcels(filter(None, [piece_between(peer, tile, box_of(layout, peer)) for peer in holders]), values)
-        if (common := intersect(tile, held)) is not None:
-            kept = part_in(values, tile, common), part_in(local, held, common)
-    with mesh._comms.step(local.dtype, layout):
-        transfer(mesh._comms.transport, mesh._device, sends, receives, kept)
-    return values
 
 
 def part_in(array: Array, held: Box, box: Box) -> Array:

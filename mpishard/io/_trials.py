@@ -4,10 +4,9 @@ import warnings
 from collections.abc import Callable
 
 from mpishard._array.distarray import DistArray, wrap
-from mpishard._comm.monitor.callsite import stack_level_of_user
-from mpishard._device.host import HOST
+from mpishard._comm.monitor.calls import stack_level_of_user
+from mpishard._device.arrays import copy_into, to_host
 from mpishard._device.interface import Array, DType
-from mpishard._engine.messages import copy_into
 from mpishard._engine.relayout import allocate
 from mpishard._layout.boxes import Box, Shape
 from mpishard._layout.layout import box_of
@@ -37,7 +36,7 @@ def packed_if_exact(access: Access, x: DistArray, packing: Packing | None) -> Di
     def pack() -> Array | None:
         local, held = allocate(mesh, layout, packing.stored), box_of(layout, mesh._rank)
         for tile in own_tiles(layout, mesh._rank, x.itemsize, None, writing=False):
-            numbers = packing.packed(HOST.adopt(part_in(x._local, held, tile)))
+            numbers = packing.packed(to_host(part_in(x._local, held, tile)))
             if numbers is None:
                 return None
             copy_into(part_in(local, held, tile), numbers)

@@ -12,10 +12,12 @@ import numpy as np
 from mpishard import io
 from mpishard._array import detached
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.provenance import as_call
 from mpishard._array.whole import distribute
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
 from mpishard._device.arrays import as_array, is_array
 from mpishard._device.interface import Array
+from mpishard._engine.agreement import holds_everywhere
 from mpishard._engine.relayout import zeroed_but_first
 from mpishard._layout.layout import holds
 from mpishard._layout.requests import Placements, layout_for
@@ -35,7 +37,7 @@ def plain_on_blocks(make: Maker) -> Maker:
     @wraps(make)
     def maker(*args: Any, **options: Any) -> Any:
         if settings().blocks_module is None or "mesh" in options or holds_distributed(args):
-            return make(*args, **options)
+            return as_call(make.__name__, make, args, options)
         return getattr(settings().blocks_module, make.__name__)(*args, **options)
 
     return cast(Maker, maker)
@@ -176,7 +178,7 @@ def array(
         order == "C"
         and not copy
         and x is given
-        and not x._mesh._comms.holds_everywhere(x._local.flags.c_contiguous, x._layout)
+        and not holds_everywhere(x._mesh, x._local.flags.c_contiguous, x._layout)
     ):
         x = x.copy()
     if copy is False and x is not object:
@@ -201,7 +203,7 @@ def ascontiguousarray(a: Any, dtype: Any = None, **where: Any) -> DistArray:
     result = array(a, dtype, copy=None if is_its_own else True, order="C", ndmin=1, **where)
     if isinstance(a, DistArray) and result.dtype == a.dtype and not where:
         is_dense = a._local.flags.c_contiguous or detached.may_be_reordered(a._local)
-        if a._mesh._comms.holds_everywhere(is_dense, a._layout):
+        if holds_everywhere(a._mesh, is_dense, a._layout):
             detached.mark(result, a._local, "ascontiguousarray")
     return result
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.provenance import public_call
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
-from mpishard._device.arrays import device_of
-from mpishard._device.host import HOST
+from mpishard._device.arrays import device_of, to_host
 from mpishard._device.interface import Array
+from mpishard._engine.agreement import agreed
 from mpishard._layout.derived import reshaped_in_place
 from mpishard._layout.layout import Split, box_of, make_layout
 from mpishard._layout.requests import Placements
@@ -109,6 +110,7 @@ class Generator:
     def spawn(self, n_children: int) -> list["Generator"]:
         return [Generator(child) for child in self.bit_generator.spawn(n_children)]
 
+    @public_call
     def random(
         self,
         size: Any = None,
@@ -145,6 +147,7 @@ class Generator:
         self.bit_generator.state = after(math.prod(shape)).bit_generator.state
         return _filled(result, out)
 
+    @public_call
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, **where: Any) -> Any:
         if (shape := _shape_of(size, low, high)) is None:
             return self._serial.uniform(on_host(low), on_host(high))
@@ -154,11 +157,13 @@ class Generator:
             raise ValueError("high - low < 0")
         return _scaled(self.random(shape, **_near(where, low, high)), width, low)
 
+    @public_call
     def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Any = None, **where: Any) -> Any:
         if out is not None:
             size, where = out.shape if size is None else size, {"mesh": out.mesh} | where
         return _filled(self._in_blocks("standard_normal", {}, size, {"dtype": dtype}, **where), out)
 
+    @public_call
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, **where: Any) -> Any:
         if (shape := _shape_of(size, loc, scale)) is None:
             return self._serial.normal(on_host(loc), on_host(scale))
@@ -166,6 +171,7 @@ class Generator:
             raise ValueError("scale < 0")
         return _scaled(self.standard_normal(shape, **_near(where, loc, scale)), scale, loc)
 
+    @public_call
     def integers(
         self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False, **where: Any
     ) -> Any:
@@ -234,7 +240,7 @@ class Generator:
         flat = make_layout(mesh._shape, [blocks._replace(bounds=tuple(min(total, n * _BLOCK) for n in blocks.bounds))])
         ((start, stop),) = box_of(flat, mesh._rank)
         mine = {
-            label: HOST.adopt(
+            label: to_host(
                 aligned(reshaped(untyped_np.broadcast_to(as_distarray(value, mesh), shape), (total,)), flat)._local
             )
             if np.ndim(value)
@@ -252,7 +258,7 @@ class Generator:
                 _draw_blocks(draw_block, values, start)
             return values
 
-        values = wrap(mesh._comms.agreed(draw, flat), flat, mesh)
+        values = wrap(agreed(mesh, draw, flat), flat, mesh)
         return built(shape, values.dtype, mesh, placements, lambda x: copy_flat(values, x))
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -274,7 +280,8 @@ class Generator:
                 size, mesh = out.shape if size is None else size, mesh or out.mesh
             return _filled(self._in_blocks(name, parameters, size, named, mesh, placements), out)
 
-        return distribution
+        distribution.__name__ = name
+        return public_call(distribution)
 
 
 def _stream(key: list[int], first: int) -> np.random.Generator:

@@ -8,6 +8,7 @@ from typing import Any as _Any
 import numpy as _numpy
 
 from mpishard._comm.mesh import mesh_or_default as _mesh_or_default
+from mpishard._engine.agreement import from_root as _from_root
 from mpishard._settings import settings as _settings
 from mpishard.numpy._generator import Generator
 
@@ -22,7 +23,7 @@ def default_rng(seed: _Any = None) -> Generator:
     if _settings().blocks_module is not None:
         return _numpy.random.default_rng(seed)  # type: ignore[return-value]
     if seed is None:
-        seed = _mesh_or_default(None)._comms.from_root(lambda: _numpy.random.SeedSequence().entropy, 0)
+        seed = _from_root(_mesh_or_default(None), lambda: _numpy.random.SeedSequence().entropy)
     return Generator(_numpy.random.default_rng(seed).bit_generator)  # type: ignore[arg-type]
 
 

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpishard._array.distarray import DistArray, common_mesh, moved
+from mpishard._array.provenance import public_call
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._device.arrays import as_array
-from mpishard._device.host import HOST
+from mpishard._device.arrays import as_array, to_host
 from mpishard._device.interface import Array
+from mpishard._engine.agreement import agreed, from_each
 from mpishard._layout.layout import Layout, box_of, local_slices, make_layout
 
 __tracebackhide__ = True
@@ -23,6 +24,7 @@ class _Mismatch(NamedTuple):
     total: int
 
 
+@public_call
 def assert_array_equal(actual: Any, desired: Any, err_msg: str = "", *, strict: bool = False) -> None:
     """Raise AssertionError on every rank unless the arrays are equal, NaN to NaN included. Collective.
 
@@ -32,6 +34,7 @@ def assert_array_equal(actual: Any, desired: Any, err_msg: str = "", *, strict: 
     _compare("equal", actual, desired, _are_equal, err_msg, strict)
 
 
+@public_call
 def assert_allclose(
     actual: Any,
     desired: Any,
@@ -62,7 +65,7 @@ def _compare(
     mesh = common_mesh(distributed) if distributed else None
 
     def checked_operands() -> list[Any]:
-        first, second = (v if isinstance(v, DistArray) else HOST.adopt(as_array(v)) for v in (actual, desired))
+        first, second = (v if isinstance(v, DistArray) else to_host(as_array(v)) for v in (actual, desired))
         if first.shape != second.shape and (strict or (first.ndim and second.ndim)):
             raise AssertionError(f"{heading}: the shapes are {first.shape} and {second.shape}")
         if strict and first.dtype != second.dtype:
@@ -73,12 +76,12 @@ def _compare(
         mismatch = _first_mismatch(checked_operands(), agree, None, 0)
         mismatches = [mismatch] if mismatch else []
     else:
-        operands = mesh._comms.agreed(checked_operands)
-        operands = [HOST.adopt(v.unshard()) if isinstance(v, DistArray) and not v.ndim else v for v in operands]
+        operands = agreed(mesh, checked_operands)
+        operands = [to_host(v.unshard()) if isinstance(v, DistArray) and not v.ndim else v for v in operands]
         leader = next((v._layout for v in operands if isinstance(v, DistArray)), None)
         layout = leader and make_layout(leader._mesh_shape, leader._splits, (), leader._owned)
         shards = [_shard(value, layout, mesh) for value in operands]
-        found = mesh._comms.from_each(lambda: _first_mismatch(shards, agree, layout, mesh._rank))
+        found = from_each(mesh, lambda: _first_mismatch(shards, agree, layout, mesh._rank))
         mismatches = sorted(filter(None, found))
     if mismatches:
         first = mismatches[0]
@@ -93,7 +96,7 @@ def _shard(value: Any, layout: Layout | None, mesh: DeviceMesh) -> Array:
     if layout is None:
         return value
     if isinstance(value, DistArray):
-        return HOST.adopt((value if value._layout is layout else moved(value, layout))._local)
+        return to_host((value if value._layout is layout else moved(value, layout))._local)
     return value[local_slices(layout, mesh._rank)] if value.ndim else value
 
 

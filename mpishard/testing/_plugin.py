@@ -21,13 +21,13 @@ class _Outcome(NamedTuple):
     verdict: str  # passed, failed, skipped, or stopped for the whole session
     text: str
     sections: list[tuple[str, str]]
-    steps: dict[int, list[int]]  # for each set of ranks, the collective steps completed on each of its meshes
+    steps: dict[int, tuple[int, int]]  # for each mesh, the count and the stamp of its collective steps
 
 
 def has_world_mesh() -> bool:
     from mpishard._comm.monitor.watchdog import watchdog
 
-    return any(len(progress.world_ranks) == watchdog().world_size for progress in watchdog().watched)
+    return any(len(steps.world_ranks) == watchdog().world_size for steps in watchdog().watched)
 
 
 def start(session: pytest.Session, report: pytest.TestReport | None) -> "Lockstep | None":
@@ -111,7 +111,7 @@ class Lockstep:
         if not item.session.shouldfail and (fault := _out_of_step(outcomes)):
             # Messages that nobody received would turn up as the data of later tests.
             item.session.shouldfail = f"stopping, as {fault} in {item.nodeid}"
-            self._watchdog.checks_counts = False
+            self._watchdog.compares_last_steps = False
             failed = failed or {0: _Outcome("failed", f"E   {fault}", [], {})}
         if failed:
             self._fail(report, failed)
@@ -134,9 +134,7 @@ class Lockstep:
         if self._has_stopped or self._watchdog.is_finalized:
             return []
         self._await(self._comm.Ibarrier().Test, verdict, stage, text)
-        steps = defaultdict(list)
-        for progress in self._watchdog.watched:
-            steps[hash(progress.world_ranks)].append(progress.completed)
+        steps = {each.key: (each.count, each.stamp) for each in self._watchdog.watched}
         mine = _Outcome(verdict, text, sections, steps) if verdict == "failed" else _Outcome(verdict, "", [], steps)
         outcomes: list[_Outcome] = self._comm.allgather(mine)
         self._watchdog.epoch += 1
@@ -180,7 +178,9 @@ class Lockstep:
 def _out_of_step(outcomes: Sequence[_Outcome]) -> str | None:
     witnesses: dict[int, int] = {}
     for rank, outcome in enumerate(outcomes):
-        for ranks, steps in outcome.steps.items():
-            if steps != outcomes[witness := witnesses.setdefault(ranks, rank)].steps[ranks]:
-                return f"ranks {witness} and {rank} made different numbers of collective calls"
+        for key, (count, stamp) in outcome.steps.items():
+            their_count, their_stamp = outcomes[witness := witnesses.setdefault(key, rank)].steps[key]
+            if stamp != their_stamp:
+                kind = "different" if count == their_count else "different numbers of"
+                return f"ranks {witness} and {rank} made {kind} collective calls"
     return None

@@ -79,18 +79,16 @@ def test_an_unaware_mpi_objects_to_device_buffers(mesh, staged):
 
 @pytest.mark.mpi(min_size=2)
 def test_staging_reuses_bounded_pinned_memory(mesh, staged, monkeypatch):
-    from mpishard._comm import transport
-
-    monkeypatch.setattr(transport, "STAGING_LIMIT", 1 << 15)
-    monkeypatch.setattr(mesh._device, "_pinned", np.empty(0, np.uint8))
+    monkeypatch.setattr("mpishard._comm.transports.staged.STAGING_LIMIT", 1 << 15)
+    monkeypatch.setattr(mesh._device, "_idle_pinned", [])
     whole = numbered((300, 300))
     for _ in range(2):
-        pinned_before = mesh._device._pinned
+        staged.counters.clear()
         x = ms.distribute(whole, mesh).redistribute(ms.Shard(1))
         assert np.array_equal(host(x.redistribute(ms.Partial()).unshard()), whole)
         assert np.array_equal(host(x.unshard()), whole)
-        assert mesh._device._pinned.size <= 2 << 15
-    assert mesh._device._pinned is pinned_before
+        assert sum(pinned.memory.size for pinned in mesh._device._idle_pinned) <= 2 << 15
+    assert not staged.counters["pinned"]
 
 
 def test_the_users_stream_is_the_one_synchronised(mesh, emulated):

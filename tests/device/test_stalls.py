@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import mpishard as ms
-from mpishard._comm import transport
 from mpishard.numpy.random import default_rng
 from tests.support.arrays import numbered
 
@@ -50,18 +49,21 @@ VALUE_DEPENDENT = {
 def counted(mesh, emulated, monkeypatch):
     """Runs an operation, and gives the device's counters, with the number of MPI calls on arrays."""
     x, y = (ms.distribute(numbered(SHAPE) * 1.0, mesh) for _ in range(2))
-    prepare = transport._Buffers.__init__
+    from mpishard._comm.transports import mpi, staged
+
+    kind = mpi.GpuTransport if emulated.mpi_is_aware else staged.StagedTransport
+    expose = kind._expose
 
     def counting(*args):
         emulated.counters["MPI calls"] += 1
-        prepare(*args)
+        return expose(*args)
 
     def count(operation):
         emulated.counters.clear()
         operation(x, y)
         return emulated.counters.copy()
 
-    monkeypatch.setattr(transport._Buffers, "__init__", counting)
+    monkeypatch.setattr(kind, "_expose", counting)
     return count
 
 

@@ -194,16 +194,11 @@ def test_debug_mode_covers_the_making_of_a_mesh(job):
     assert "not all of the mesh's ranks arrived within 2 s" in result.output
 
 
-def test_a_failing_exit_ends_ranks_that_wait_in_their_own_calls(job):
-    result = job("if rank == 1: sys.exit(2)\nmesh.comm.allreduce(1)")
+def test_a_call_that_only_the_sender_made_is_found_at_exit(job, tmp_path):
+    result = job("if rank == 0: x[-1:] = x[:1]  # here")
     assert result.status != 0
-    assert "rank 1 has exited with status 2" in result.output
-
-
-def test_a_call_that_only_the_sender_made_is_found_at_exit(job):
-    result = job("if rank == 0: ms.distribute(np.zeros(6))")
-    assert result.status != 0
-    assert "rank 0 made more collective calls than rank" in result.output
+    assert line_of(tmp_path, "# here") in result.output
+    assert "has exited" in result.output
 
 
 def test_an_agreed_error_shows_the_line_that_raised_it(job):

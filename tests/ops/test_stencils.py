@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import mpishard as ms
-from mpishard._kernels import stencils
 from mpishard.testing import assert_array_equal
 from tests.support.arrays import host, numbered
 from tests.support.differential import KINDS, laid_out
@@ -46,7 +45,7 @@ def corner_sum(widths):
 @pytest.mark.wide
 @pytest.mark.parametrize("strip_bytes", [64, 1 << 17])
 def test_stencil_equals_the_function_of_the_padded_array(rng, meshes, monkeypatch, strip_bytes):
-    monkeypatch.setattr(stencils, "_STRIP_BYTES", strip_bytes)
+    monkeypatch.setattr(meshes[0]._device, "strip_bytes", strip_bytes)
     for number in range(72):
         whole, x, widths, modes, constants = draw(rng, meshes, number)
         expected = corner_sum(widths)(padded(whole, widths, modes, constants))
@@ -92,7 +91,7 @@ def test_valid_ghosts_are_the_users_and_exchange_allocates_no_array(grid, on_hos
 
 
 def test_several_inputs_and_results_and_an_overlapping_out(grid, monkeypatch):
-    monkeypatch.setattr(stencils, "_STRIP_BYTES", 64)
+    monkeypatch.setattr(grid._device, "strip_bytes", 64)
     whole = numbered((20, 6))
     x, y = ms.distribute(whole, grid), ms.distribute(whole, grid, [ms.Shard(1), ms.Shard(0)])
     with ms.trace() as seen:

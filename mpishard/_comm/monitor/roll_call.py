@@ -1,69 +1,35 @@
-"""Debug mode: before a collective step, the ranks compare what they are about to do."""
+"""Debug mode's limit on how late a rank may come to a collective step."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import NoReturn, TypeAlias
+from typing import NoReturn
 
 from mpi4py import MPI
 
 from mpishard._comm.errors import CollectiveMismatchError
-from mpishard._comm.monitor.callsite import CallSite, call_site
-from mpishard._comm.monitor.tracing import format_table
+from mpishard._comm.monitor.steps import Steps
 from mpishard._comm.monitor.watchdog import watchdog
+from mpishard._comm.tags import ROLL_CALL_TAG
 from mpishard._layout.drawing import describe_ranks
 from mpishard._settings import settings
 
-_TAG = 2
-_MOST_ROWS = 8
-_Call: TypeAlias = tuple[CallSite, str]
 
-
-def compare_calls(comm: MPI.Intracomm, world_ranks: Sequence[int], details: Sequence[object]) -> None:
-    """Raise on every rank unless all are in the same operation with the same details; their lines may differ."""
-    mine = (call_site(), ", ".join(map(str, details)))
-    table = None
-    if comm.rank == 0:
-        table = _differences(_collect(comm, world_ranks, mine))
-    else:
+def call_the_roll(comm: MPI.Intracomm, steps: Steps) -> None:
+    """Rank 0 returns once all have come. Ranks that do not, within the timeout, are named."""
+    if comm.rank:
         # A synchronous send ends when rank 0 has arrived. From then on it is rank 0 that keeps the time.
-        request = comm.issend(mine, 0, _TAG)
+        request = comm.Issend(b"", 0, ROLL_CALL_TAG)
         if not watchdog().wait_until(request.Test, None, settings().timeout):
-            _give_up(mine[0], world_ranks[comm.rank], [world_ranks[0]])
-    table = comm.bcast(table)
-    if table is not None:
-        raise CollectiveMismatchError(
-            f"the ranks of a mesh must make the same collective calls with the same arguments, but made these:\n{table}"
-        )
+            _give_up(steps, [0])
+        return
+    requests = {rank: comm.Irecv(bytearray(), rank, ROLL_CALL_TAG) for rank in range(1, comm.size)}
+    if not watchdog().wait_until(lambda: MPI.Request.Testall([*requests.values()]), None, settings().timeout):
+        _give_up(steps, [rank for rank, request in requests.items() if not request.Test()])
 
 
-def _collect(comm: MPI.Intracomm, world_ranks: Sequence[int], mine: _Call) -> dict[int, _Call]:
-    calls, status = {0: mine}, MPI.Status()
-
-    def all_arrived() -> bool:
-        while message := comm.improbe(tag=_TAG, status=status):
-            calls[status.source] = message.recv()
-        return len(calls) == comm.size
-
-    if not watchdog().wait_until(all_arrived, None, settings().timeout):
-        _give_up(mine[0], world_ranks[0], [world for rank, world in enumerate(world_ranks) if rank not in calls])
-    return calls
-
-
-def _differences(calls: dict[int, _Call]) -> str | None:
-    if len({(site.operation, details) for site, details in calls.values()}) == 1:
-        return None
-    callers = defaultdict(list)
-    for rank in sorted(calls):
-        callers[calls[rank]].append(rank)
-    rows = [(describe_ranks(ranks), *site, details) for (site, details), ranks in callers.items()]
-    table = format_table([("mesh ranks", "called", "from", "with"), *rows[:_MOST_ROWS]])
-    return table if len(rows) <= _MOST_ROWS else f"{table}\nand {len(rows) - _MOST_ROWS} other calls"
-
-
-def _give_up(site: CallSite, waiting: int, absent: list[int]) -> NoReturn:
+def _give_up(steps: Steps, absent: list[int]) -> NoReturn:
+    named = describe_ranks(sorted(steps.world_ranks[rank] for rank in absent))
     message = (
-        f"rank {waiting} waits in {site}, but rank{'s' * (len(absent) > 1)} {describe_ranks(sorted(absent))} did not "
-        f"arrive within {settings().timeout:g} s. If that is only slowness, raise MPISHARD_TIMEOUT"
+        f"rank {watchdog().world_rank} waits {steps.place()}, but rank{'s' if len(absent) > 1 else ''} {named} did "
+        f"not arrive within {settings().timeout:g} s. If that is only slowness, raise MPISHARD_TIMEOUT"
     )
     if settings().abort:
         watchdog().end_job(f"mpishard: {message}. The job ends.")

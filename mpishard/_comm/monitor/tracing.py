@@ -1,11 +1,13 @@
 """A record of this rank's communication, by line of the user's code."""
 
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from mpishard._comm.monitor.callsite import call_site
+from mpishard._comm.monitor.calls import Call, current_call, place_of
+from mpishard._layout.drawing import format_table
 
 _REPORTED_LINES = 20
 
@@ -69,20 +71,16 @@ def trace() -> Iterator[Trace]:
         active.remove(seen)
 
 
-def record(pattern: str, bytes_sent: int, seconds: float) -> None:
-    call = TracedCall(*call_site(), pattern, bytes_sent, seconds)
+def record(pattern: str, bytes_sent: int, seconds: float, during: Call | None = None) -> None:
+    operation, frame, _, _ = during or current_call()
+    call = TracedCall(operation, place_of(frame)[0][0], pattern, bytes_sent, seconds)
     for seen in active:
         seen.calls.append(call)
 
 
-def format_table(rows: Sequence[Sequence[str]], first_number: int | None = None) -> str:
-    """Aligned columns; those from `first_number` on are flush right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    text_columns = len(widths) if first_number is None else first_number
-    return "\n".join(
-        "  ".join(
-            cell.ljust(widths[column]) if column < text_columns else cell.rjust(widths[column])
-            for column, cell in enumerate(row)
-        ).rstrip()
-        for row in rows
-    )
+@contextmanager
+def timed(pattern: str, bytes_sent: int = 0, during: Call | None = None) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    if active:
+        record(pattern, bytes_sent, time.perf_counter() - start, during)

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from mpishard._array.distarray import DistArray, read_only, wrap
+from mpishard._array.distarray import DistArray, copy_of, read_only, wrap
 from mpishard._array.registry import implements
 from mpishard._device.arrays import is_array, may_overlap
 from mpishard._device.block_functions import on_blocks
+from mpishard._engine.agreement import from_each
 from mpishard._layout.derived import with_axis
 from mpishard._layout.layout import Split
 from mpishard._primitives.arguments import as_distarray, as_replicated, mesh_of, resolve_partial
@@ -40,7 +41,7 @@ def astype_function(x: DistArray, dtype: Any, /, *, copy: bool = True, device: s
 
 @implements(np.copy, np.ndarray.copy)
 def copy(a: DistArray, order: str = "K", subok: bool = False) -> DistArray:
-    return as_ordered(resolve_partial(a) if a._layout._partial else a.__copy__(), order)
+    return as_ordered(resolve_partial(a) if a._layout._partial else copy_of(a), order)
 
 
 @implements(np.copyto)
@@ -104,7 +105,7 @@ def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
             return False
         return bool(on_blocks(np.shares_memory, first, second))
 
-    return any(mesh_of(a, b)._comms.from_each(overlap))
+    return any(from_each(mesh_of(a, b), overlap))
 
 
 def _register_metadata(func: Any) -> None:

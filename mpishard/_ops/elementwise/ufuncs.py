@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from mpishard._array.distarray import DistArray
-from mpishard._array.registry import FALLBACK, IMPLEMENTATIONS, NoDistributedForm, dispatch, implements
+from mpishard._array.registry import FALLBACK, IMPLEMENTATIONS, PAIR, NoDistributedForm, dispatch, implements
 from mpishard._device.ufunc_loops import via_host
 from mpishard._primitives.arguments import as_distarrays
-from mpishard._primitives.mapping import call_ufunc, elementwise
+from mpishard._primitives.mapping import call_on_pair, call_ufunc, elementwise
 from mpishard._primitives.results import to_result
 
 
 @implements(np.ufunc)
-def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+def ufunc_method(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     if method == "__call__" and ufunc.signature is None:
         if ufunc is np.power and isinstance(inputs[1], (int, np.integer)) and inputs[1] < 0:
             # Empty shards and CuPy would not object to a negative power of integers.
@@ -33,6 +33,9 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> A
         except NoDistributedForm as gap:
             reason = str(gap)
     return IMPLEMENTATIONS[FALLBACK](getattr(ufunc, method), inputs, options, reason)
+
+
+implements(PAIR)(call_on_pair)
 
 
 def _compared(test: Callable[[Any, Any], Any], x: DistArray, other: Any) -> Any:

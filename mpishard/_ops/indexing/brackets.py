@@ -3,20 +3,24 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from sys import _getframe
 from typing import Any
 
 import numpy as np
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.provenance import as_call, within_call
 from mpishard._array.registry import implements
+from mpishard._comm.monitor.signatures import number_of
 from mpishard._device import bridge
 from mpishard._device.arrays import as_array, is_array
-from mpishard._device.interface import Array
+from mpishard._engine.agreement import holds_everywhere
+from mpishard._engine.combining import ZEROS, reduce_scalars
 from mpishard._layout.boxes import Shape
-from mpishard._layout.broadcasting import best_layout, narrowed
-from mpishard._layout.derived import used_axes
-from mpishard._layout.layout import Layout, Split, local_shape, with_splits
-from mpishard._primitives.alignment import aligned
+from mpishard._layout.broadcasting import narrowed, plan_taking
+from mpishard._layout.derived import BasicKey, indexed
+from mpishard._layout.layout import Split, is_held_by_all, local_ranges, local_shape, with_splits
+from mpishard._primitives.alignment import aligned, block_in
 from mpishard._primitives.arguments import as_distarray, mesh_of, resolve_partial, stacked, untyped_np
 from mpishard._primitives.blocks import empty, origin, with_new_rows
 from mpishard._primitives.flat_order import flattened, reshaped
@@ -24,8 +28,10 @@ from mpishard._primitives.keys import Key, parse, simple_key
 from mpishard._primitives.lookup import rows_at, sharing_axes, write_rows
 from mpishard._primitives.mapping import update
 from mpishard._primitives.results import to_result
-from mpishard._primitives.views import basic_view, field_view, in_place_of_view, moveaxis
+from mpishard._primitives.views import basic_view, field_view, in_place_of_view, moveaxis, view_of
 from mpishard._primitives.writing import assign, check_writeable
+
+_INTEGERS = frozenset({int})
 
 
 def _is_field(x: DistArray, key: Any) -> bool:
@@ -36,49 +42,113 @@ def _is_field(x: DistArray, key: Any) -> bool:
 
 @implements(operator.getitem)
 def getitem(x: DistArray, key: Any) -> Any:
-    if (basic := simple_key(key, x._layout._shape)) is not None:
-        view = basic_view(x, basic)
-        return view if view._layout._shape else to_result(resolve_partial(view))
+    shape, entries = x._layout._shape, key if type(key) is tuple else (key,)
+    if len(entries) == len(shape) and _INTEGERS.issuperset(map(type, entries)):
+        return _element(x, entries)
+    if (basic := simple_key(entries, shape)) is not None:
+        layout, local_key, number = indexed(x._layout, basic, x._mesh._rank)
+        return view_of(x, layout, operator.itemgetter(local_key), None, number)
+    if shape and (isinstance(key, DistArray) or is_array(key)) and key.dtype.kind in "iu" and key.ndim:
+        return as_call("indexing", _rows, (x, key), selection=number_of(key))
     if _is_field(x, key):
         return field_view(x, key)
-    parsed = parse(key, x._layout._shape)
+    parsed = parse(key, shape)
+    if parsed.arrays:
+        return as_call("indexing", _selected, (x, parsed, parsed.arrays), selection=_number_of_key(x, parsed))
+    if _is_element(parsed.basic, shape) and parsed.has_ellipsis:
+        return as_call("indexing", _element_of_view, (x, parsed), selection=hash(parsed.basic))
+    if _is_element(parsed.basic, shape):
+        return getitem(x, parsed.basic)
     view = basic_view(x, parsed.basic)
-    if not parsed.arrays:
-        if view._layout._shape and any(
-            is_array(entry) or isinstance(entry, DistArray) for entry in (key if type(key) is tuple else (key,))
-        ):
-            return view.copy()  # a 0-d array selects as an integer does, but gives a copy
-        if view._layout._shape:
-            return view
-        return in_place_of_view(view, x, "indexing") if parsed.has_ellipsis else to_result(resolve_partial(view))
-    front, arrays = _to_front(resolve_partial(view), parsed)
+    # A 0-d array selects as an integer does, but gives a copy.
+    return view.copy() if any(is_array(entry) or isinstance(entry, DistArray) for entry in entries) else view
+
+
+def _is_element(key: BasicKey, shape: Shape) -> bool:
+    return len(key) == len(shape) and tuple not in map(type, key) and None not in key
+
+
+def _number_of_key(x: DistArray, key: Key) -> int:
+    return number_of((indexed(x._layout, key.basic, x._mesh._rank)[2], key.axes, key.arrays))
+
+
+def _element(x: DistArray, key: tuple[int, ...]) -> Any:
+    """Its holder adds it to the others' zeros. No layout is made, as a loop seldom asks for one element twice."""
+    layout, block, flat, is_here = x._layout, x._local, 0, True
+    local_key = []
+    for index, (length, start, stop) in zip(key, local_ranges(layout, x._mesh._rank)):  # noqa: B905 - strict= is slow
+        if not -length <= index < length:
+            parse(key, layout._shape)  # for its error
+        index %= length
+        flat, is_here = flat * length + index, is_here and start <= index < stop
+        local_key.append(index - start)
+    zero = ZEROS.get(block.dtype)
+    if zero is None or layout._owned or not layout._is_plain:
+        return as_call("indexing", _element_of_view, (x, parse(key, layout._shape)), selection=flat)
+    value = bridge.scalar_of(block[tuple(local_key)]) if is_here else zero
+    call = "indexing", _getframe(3), hash((x._origin, flat)), x._history
+    return reduce_scalars(x._mesh, layout._splitting, value, np.add, layout, call)
+
+
+def _element_of_view(x: DistArray, key: Key) -> Any:
+    view = basic_view(x, key.basic)
+    return in_place_of_view(view, x, "indexing") if key.has_ellipsis else to_result(resolve_partial(view))
+
+
+def _rows(x: DistArray, index: Any) -> DistArray:
+    """`_selected` for one array of integers, which needs no parsing and no view."""
+    indices = [as_distarray(index, mesh_of(x, index))]
+    return _taken(resolve_partial(x), _checked(x, indices))
+
+
+def _selected(x: DistArray, key: Key, operands: list[Any]) -> DistArray:
+    front, arrays = _to_front(resolve_partial(basic_view(x, key.basic)), key)
     selected = _masked(front, arrays[0]) if _is_one_mask(arrays) else _taken(front, _checked(front, arrays))
-    count = selected.ndim - (front.ndim - len(parsed.axes))
-    return moveaxis(selected, range(count), range(parsed.position, parsed.position + count))
+    count = selected.ndim - (front.ndim - len(key.axes))
+    return moveaxis(selected, range(count), range(key.position, key.position + count)) if key.position else selected
 
 
 @implements(operator.setitem)
 def setitem(x: DistArray, key: Any, value: Any) -> None:
     check_writeable(x)
+    shape = x._layout._shape
     if _is_field(x, key):
-        assign(field_view(x, key), value)
+        as_call("assignment", _write_view, (x, field_view(x, key), value), rewrites=True)
         return
-    if (basic := simple_key(key, x._layout._shape)) is None:
-        parsed = parse(key, x._layout._shape)
+    if (basic := simple_key(key, shape)) is None:
+        parsed = parse(key, shape)
         basic = parsed.basic
         if parsed.arrays:
-            value = stacked(value)
-            value = as_distarray(value if hasattr(value, "dtype") else as_array(value, x.dtype), mesh_of(x, value))
-            write_selected(x, parsed, [value.astype(x.dtype, copy=False)], bridge.put)
+            is_shared = any(isinstance(array, DistArray) for array in parsed.arrays)
+            arguments, selection = (x, parsed, parsed.arrays, value), _number_of_key(x, parsed)
+            as_call("assignment", _write_selected, arguments, selection=selection, rewrites=is_shared)
             return
     # With one more axis, even a single element is a view on the rank that holds it.
-    is_element = len(basic) == len(x._layout._shape) and {int}.issuperset(map(type, basic))
-    assign(basic_view(x, (*basic, None) if is_element else basic), value)
+    view = basic_view(x, (*basic, None) if _is_element(basic, shape) else basic)
+    # A write that concerns only some ranks may be left to them, so it changes no history.
+    if type(value) is not DistArray:
+        as_call("assignment", _write_view, (x, view, value), rewrites=is_held_by_all(view._layout))
+        return
+    history = x._history + value._history
+    within_call("assignment", hash((view._origin, value._origin)), history, assign, view, value)
+    if is_held_by_all(view._layout):
+        x._history = hash((view._origin, history))
+
+
+def _write_view(x: DistArray, view: DistArray, value: Any) -> None:
+    assign(view, value)
+
+
+def _write_selected(x: DistArray, key: Key, operands: list[Any], value: Any) -> None:
+    value = stacked(value)
+    value = as_distarray(value if hasattr(value, "dtype") else as_array(value, x.dtype), mesh_of(x, value))
+    write_selected(x, key, [value.astype(x.dtype, copy=False)], bridge.put)
 
 
 def _to_front(view: DistArray, key: Key) -> tuple[DistArray, list[DistArray]]:
-    mesh = mesh_of(view, *key.arrays)
-    return moveaxis(view, key.axes, range(len(key.axes))), [as_distarray(array, mesh) for array in key.arrays]
+    mesh, leading = mesh_of(view, *key.arrays), list(range(len(key.axes)))
+    front = view if key.axes == leading else moveaxis(view, key.axes, leading)
+    return front, [as_distarray(array, mesh) for array in key.arrays]
 
 
 def _is_one_mask(arrays: Sequence[DistArray]) -> bool:
@@ -108,45 +178,45 @@ def nonzero(a: DistArray) -> tuple[DistArray, ...]:
 
 def _checked(x: DistArray, arrays: Sequence[DistArray]) -> list[DistArray]:
     """Non-negative integer indices for `x`'s leading axes. CuPy would wrap those out of range silently."""
-    indices = [part for array in arrays for part in (nonzero(array) if array.dtype == np.bool_ else [array])]
+    indices: list[DistArray] = []
+    for array in arrays:
+        indices += nonzero(array) if array._local.dtype.kind == "b" else [array]
     try:
-        shape = np.broadcast_shapes(*(index.shape for index in indices))
+        shape = _common_shape(indices)
     except ValueError:
         shapes = " ".join(str(index.shape) for index in indices)
         raise IndexError(
             f"shape mismatch: indexing arrays could not be broadcast together with shapes {shapes}"
         ) from None
-    checked = []
-    for index, length in zip(indices, x.shape, strict=False):
-        lowest, highest = (int(index.min()), int(index.max())) if math.prod(shape) else (0, -1)
-        if lowest < -length or highest >= length:
-            raise IndexError(
-                f"index {highest if highest >= length else lowest} is out of bounds for an axis with size {length}"
-            )
-        index = index.astype(np.intp, copy=False)
-        checked.append(index % length if lowest < 0 else index)
-    return checked
+    return [_within(index, length, 0 not in shape) for index, length in zip(indices, x._layout._shape, strict=False)]
 
 
-def _index_blocks(indices: Sequence[DistArray], layout: Layout) -> list[Array]:
-    shape = local_shape(layout, indices[0]._mesh._rank)
-    return [np.broadcast_to(aligned(index, narrowed(layout, index.shape))._local, shape) for index in indices]
+def _common_shape(indices: Sequence[DistArray]) -> Shape:
+    return indices[0]._layout._shape if len(indices) == 1 else np.broadcast_shapes(*(index.shape for index in indices))
+
+
+def _within(index: DistArray, length: int, is_used: bool) -> DistArray:
+    block, layout, lowest, highest = index._local, index._layout, 0, -1
+    if block.size and is_used:
+        lowest, highest = int(bridge.reduce_all(np.minimum, block)), int(bridge.reduce_all(np.maximum, block))
+    fits = -length <= lowest and highest < length
+    if not (holds_everywhere(index._mesh, fits, layout, length) if layout._splitting or layout._owned else fits):
+        wrong = highest if (highest := int(index.max())) >= length else int(index.min())
+        raise IndexError(f"index {wrong} is out of bounds for an axis with size {length}")
+    block = block.astype(np.intp, copy=False)
+    return wrap(block % length if lowest < 0 else block, layout, index._mesh)
 
 
 def _taken(x: DistArray, indices: Sequence[DistArray]) -> DistArray:
-    shape = np.broadcast_shapes(*(index.shape for index in indices))
-    rest = x._layout._splits[len(indices) :]
-    # The result follows the indices' layout, as far as the mesh axes are not needed for the other axes.
-    busy = used_axes(rest) | dict(x._layout._owned).keys()
-    suggested = best_layout(tuple(index._layout for index in indices), shape)._splits
-    splits = [Split.whole(split.length) if busy.intersection(split.mesh_axes) else split for split in suggested]
-    if idle := {*sharing_axes(x, len(indices))} - used_axes(splits):
-        axis = shape.index(max(shape))
-        splits[axis] = Split.even(tuple(sorted([*splits[axis].mesh_axes, *idle])), shape[axis], x._mesh._shape)
-    layout = with_splits(x._layout, (*splits, *rest))
-    if not math.prod(layout._shape):
-        return empty(layout, x.dtype, x._mesh)
-    return wrap(rows_at(x, _index_blocks(indices, with_splits(x._layout, splits))), layout, x._mesh)
+    mesh = x._mesh
+    layout, asking = plan_taking(x._layout, tuple([index._layout for index in indices]))
+    if 0 in layout._shape:
+        return empty(layout, x.dtype, mesh)
+    shape, blocks = local_shape(asking, mesh._rank), []
+    for index in indices:
+        block = block_in(index._local, index._layout, narrowed(asking, index._layout._shape), mesh)
+        blocks.append(block if block.shape == shape else np.broadcast_to(block, shape))
+    return wrap(rows_at(x, blocks), layout, mesh)
 
 
 def write_selected(x: DistArray, key: Key, values: Sequence[DistArray], write: Callable[..., None]) -> None:
@@ -165,7 +235,7 @@ def write_selected(x: DistArray, key: Key, values: Sequence[DistArray], write: C
         )
         return
     indices = _checked(front, arrays)
-    shape = np.broadcast_shapes(*(index.shape for index in indices))
+    shape = _common_shape(indices)
     size, place = math.prod(shape), key.position
     values = [_broadcast(value, (*rest[:place], *shape, *rest[place:])) for value in values]
     if not size * math.prod(rest):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpishard._array.registry import implements
-from mpishard._primitives.arguments import as_distarray, mesh_of
+from mpishard._primitives.arguments import as_distarray, mesh_of, untyped_np
 
 
 @implements(np.cov)
@@ -35,7 +35,7 @@ def cov(
         raise ValueError("weights cannot be negative")
     if fweights is not None and np.any(given[0] % 1):
         raise TypeError("fweights must be integer")
-    weights = reduce(np.multiply, given) if given else None
+    weights = reduce(untyped_np.multiply, given) if given else None
     ddof = int(not bias) if ddof is None else ddof
     centred = data - np.average(data, 1, weights, keepdims=True)
     total = data.shape[1] if weights is None else weights.sum()

@@ -12,10 +12,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from mpishard._array.distarray import DistArray
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
-from mpishard._device.host import HOST
+from mpishard._device.bridge import vector_product
 from mpishard._device.interface import Array
-from mpishard._engine.combining import sum_of_scalars
-from mpishard._engine.exchange import dealt_from_owner, fetch_slivers
+from mpishard._engine.combining import reduce_scalars
+from mpishard._engine.moves import dealt_from_owner, fetch_slivers
 from mpishard._layout.plans import plan_exchange
 from mpishard._layout.product_plans import Labels
 from mpishard._primitives.arguments import as_distarray, as_distarrays, mesh_of, untyped_np
@@ -25,14 +25,14 @@ from mpishard._primitives.results import to_result
 
 
 def _as_vectors(product: Callable[[Array, Array], Any], a: Any, b: Any) -> Any:
-    """The product of two host vectors, the short way; None where that does not apply."""
-    if not (type(a) is type(b) is DistArray and a._mesh is b._mesh and a._mesh._device is HOST):
+    """The product of two vectors, without the layouts of a contraction; None where that does not apply."""
+    if not (type(a) is type(b) is DistArray and a._mesh is b._mesh):
         return None
     mesh, first, second = a._mesh, a._layout, b._layout
     if len(first._shape) != 1 or first._shape != second._shape or first._partial or second._partial:
         return None
     if first is second and not first._owned:
-        return sum_of_scalars(mesh, first._splitting, product(a._local, b._local), first)
+        return reduce_scalars(mesh, first._splitting, vector_product(product, a._local, b._local), np.add, first)
     # One vector stays, if each element has a single holder, and meets the other's pieces where they arrive.
     second_stays = bool(first._copying) or len(second._splitting) > len(first._splitting)
     staying, moving = (b, a) if second_stays else (a, b)
@@ -40,19 +40,18 @@ def _as_vectors(product: Callable[[Array, Array], Any], a: Any, b: Any) -> Any:
         return None
     split = staying._layout._splits[0]
     if len(mesh._shape) == 1 and moving._layout._owned and split.mesh_axes and not split.reversed:
-        # A row of a matrix, as in a triangular solve, where no two steps have the same layouts.
         dealt = dealt_from_owner(mesh, moving._local, moving._layout, staying._layout)
-        part = product(dealt, b._local) if second_stays else product(a._local, dealt)
-        return sum_of_scalars(mesh, (0,), part, first, second)
+        part = vector_product(product, dealt, b._local) if second_stays else vector_product(product, a._local, dealt)
+        return reduce_scalars(mesh, (0,), part, np.add, (first, second))
     plan, mine = plan_exchange(moving._layout, staying._layout, mesh._rank), staying._local
     pairs = [(moving._local[plan.kept[0]], mine[plan.kept[1]]) if plan.kept else (moving._local[:0], mine[:0])]
-    for index, piece in enumerate(fetch_slivers(mesh, moving._local, moving._layout, plan, staying._layout)):
+    for index, piece in enumerate(fetch_slivers(mesh, moving._local, moving._layout, staying._layout)):
         pairs.append((piece, mine[plan.receives[index].slices]))
     total = None
     for theirs, ours in pairs:
-        part = product(theirs, ours) if second_stays else product(ours, theirs)
+        part = vector_product(product, theirs, ours) if second_stays else vector_product(product, ours, theirs)
         total = part if total is None else total + part
-    return sum_of_scalars(mesh, tuple(range(len(mesh._shape))), total, first, second)
+    return reduce_scalars(mesh, tuple(range(len(mesh._shape))), total, np.add, (first, second))
 
 
 def _check_lengths(a: DistArray, b: DistArray, first: int, second: int) -> None:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from mpishard._array.distarray import DistArray
+from mpishard._array.methods import NO_VALUE
 from mpishard._array.registry import NoDistributedForm, implements
-from mpishard._primitives.arguments import NO_VALUE, as_distarray, axes_of, mesh_of, on_host, untyped_np
+from mpishard._primitives.arguments import as_distarray, axes_of, mesh_of, on_host, untyped_np
 from mpishard._primitives.flat_order import reshaped
 from mpishard._primitives.results import c_ordered, to_result
 

@@ -10,8 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from mpishard._array.distarray import DistArray
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
+from mpishard._device.arrays import to_host
 from mpishard._device.block_functions import on_blocks
-from mpishard._device.host import HOST
 from mpishard._device.interface import Array
 from mpishard._engine.combining import all_reduce, exclusive_scan
 from mpishard._engine.route import Route
@@ -53,13 +53,13 @@ def _sample_sort(x: DistArray, gives_order: bool) -> DistArray:
     # An odd stride is less likely to fall in step with the data.
     samples = np.sort(x[:: max(1, x.size // (_SAMPLES_PER_BLOCK * max(count, 16))) | 1].unshard())
     splitters = samples[mesh._device.xp.arange(1, count) * len(samples) // count]
-    can_partition = mesh._device is HOST and x.dtype.kind in "iuf" and not np.isnan(splitters).any()
+    can_partition = mesh._device.partitions_in_place and x.dtype.kind in "iuf" and not np.isnan(splitters).any()
     if can_partition and not gives_order and count <= _MOST_BLOCKS_TO_PARTITION:
         counts = [
             np.array([np.count_nonzero(test(block, value)) for value in splitters], np.int64)
             for test in (np.less, np.less_equal)
         ]
-        cuts, keys = _cuts(x, *counts), HOST.clone(block)
+        cuts, keys = _cuts(x, *counts), mesh._device.clone(block)
         for start, cut in itertools.pairwise(cuts[:-1]):
             if start < cut < keys.size:
                 keys[start:].partition(cut - start)
@@ -67,7 +67,7 @@ def _sample_sort(x: DistArray, gives_order: bool) -> DistArray:
         order = bridge.stable_argsort(block) if gives_order else None
         keys = np.sort(block) if order is None else block[order]
         found = (on_blocks(np.searchsorted, keys, splitters, side) for side in ("left", "right"))
-        cuts = _cuts(x, *map(HOST.adopt, found))
+        cuts = _cuts(x, *map(to_host, found))
     route = Route(mesh, split.mesh_axes, np.diff(cuts).tolist(), x._layout)
     arrived = route.send(keys)
     if gives_order:

@@ -74,18 +74,9 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = 
     x, block_weights = _samples(a, weights, bins)
     if x.dtype == np.bool_:
         x = x.astype(np.uint8)
-    bins, limits, device = on_host(bins), _outer_edges(x, bins, range), x._mesh._device
-    nothing = np.empty(0, x.dtype)
-    zeros, edges = np.histogram(
-        nothing, bins, limits, weights=None if block_weights is None else np.empty(0, block_weights.dtype)
-    )
-    if not x._local.size:
-        counts = device.adopt(zeros)
-    elif isinstance(x._local, np.ndarray):
-        counts = np.histogram(x._local, bins, limits, weights=block_weights)[0]
-    else:
-        counts = bridge.histogram(x._local, device.adopt(edges), block_weights).astype(zeros.dtype)
-    totals = _added_up(counts, x)
+    bins, limits = on_host(bins), _outer_edges(x, bins, range)
+    edges = np.histogram_bin_edges(np.empty(0, x.dtype), bins, limits)
+    totals = _added_up(bridge.histogram(x._local, bins, limits, block_weights), x)
     if density:
         totals = totals / np.diff(edges).astype(float) / totals.sum()
     return totals, as_replicated(edges, x._mesh)

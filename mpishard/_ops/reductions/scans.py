@@ -8,17 +8,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.methods import NO_VALUE
 from mpishard._array.registry import implements
 from mpishard._device import bridge
-from mpishard._device.arrays import device_of
+from mpishard._device.arrays import device_of, packed
 from mpishard._device.ufunc_loops import corrected
 from mpishard._engine.combining import exclusive_scan
-from mpishard._engine.messages import packed
 from mpishard._engine.neighbourhood import Neighbourhood
 from mpishard._layout.groups import group_for
 from mpishard._layout.halo_plans import Border, plan_halo
 from mpishard._primitives.alignment import with_whole
-from mpishard._primitives.arguments import NO_VALUE, as_distarray, as_distarrays, mesh_of, on_host, untyped_np
+from mpishard._primitives.arguments import as_distarray, as_distarrays, mesh_of, on_host, untyped_np
 from mpishard._primitives.blocks import empty
 from mpishard._primitives.flat_order import flattened
 from mpishard._primitives.reducing import loop_dtype
@@ -38,7 +38,7 @@ def accumulate_with(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = Non
         x = with_whole(x, [axis])
     block = bridge.accumulate(ufunc, x._local, axis, dtype)
     total = device_of(block).clone(block[along(axis, slice(-1, None))])
-    carry = exclusive_scan(x._mesh, group_for(x._layout, (axis,)), total, ufunc, ufunc.__name__, x._layout)
+    carry = exclusive_scan(x._mesh, group_for(x._layout, (axis,)), total, ufunc, axis, x._layout)
     if carry is not None:
         corrected(ufunc)(carry, block, out=block)
     return to_result(wrap(block, x._layout, x._mesh), out)

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from mpishard._array.distarray import DistArray
+from mpishard._array.methods import NO_VALUE
 from mpishard._array.registry import implements
 from mpishard._ops.reductions.totals import reduce_with
-from mpishard._primitives.arguments import NO_VALUE, as_distarray, as_distarrays, axes_of, mesh_of, untyped_np
+from mpishard._primitives.arguments import as_distarray, as_distarrays, axes_of, mesh_of, untyped_np
 from mpishard._primitives.reducing import reduced_by
 from mpishard._primitives.results import to_result
 

@@ -2,20 +2,28 @@
 
 import math
 from functools import partial
+from sys import _getframe
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from mpishard._array.distarray import DistArray
-from mpishard._array.registry import NoDistributedForm, implements
+from mpishard._array import detached
+from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.methods import NO_VALUE
+from mpishard._array.provenance import as_call
+from mpishard._array.registry import PLAIN_REDUCTION, NoDistributedForm, implements
+from mpishard._comm.monitor.calls import number_of_operation
 from mpishard._device import bridge
 from mpishard._device.block_functions import on_blocks
 from mpishard._device.interface import Array
-from mpishard._engine.combining import sum_of_scalars
-from mpishard._layout.layout import splitting_axes
+from mpishard._engine.combining import all_reduce, reduce_scalars
+from mpishard._layout.boxes import Shape
+from mpishard._layout.caches import cached
+from mpishard._layout.groups import ReductionGroup, plan_reduction
+from mpishard._layout.layout import Layout, is_held_by_all
 from mpishard._primitives.alignment import with_whole
-from mpishard._primitives.arguments import NO_VALUE, as_distarray, as_distarrays, axes_of, mesh_of, on_host, untyped_np
+from mpishard._primitives.arguments import as_distarray, as_distarrays, axes_of, mesh_of, on_host, untyped_np
 from mpishard._primitives.blocks import origin
 from mpishard._primitives.reducing import block_totals, loop_dtype, reduced_by
 from mpishard._primitives.results import to_result
@@ -66,21 +74,43 @@ def _masked(ufunc: np.ufunc, x: DistArray, mask: DistArray, dtype: Any, start: A
     return untyped_np.where(mask, x.astype(neutral.dtype, copy=False), neutral)  # type: ignore[no-any-return]
 
 
+@implements(PLAIN_REDUCTION)
+def reduce_plainly(name: str, ufunc: np.ufunc, x: DistArray, axis: Any) -> Any:
+    """`reduce_with` when only an axis is given: on small arrays, in a third of the time.
+
+    A method calls it without `as_call`, so it gives the provenance that that would.
+    """
+    layout = x._layout
+    if axis is None:
+        if layout._is_plain and not layout._owned and (ufunc is np.add or is_held_by_all(layout)):
+            call = name, _getframe(2), x._origin, x._history
+            return reduce_scalars(x._mesh, layout._splitting, bridge.reduce_all(ufunc, x._local), ufunc, layout, call)
+    elif type(axis) is int and (plan := _plan_along(layout, axis, x._mesh._rank)):
+        reduced, shape, group = plan
+        totals, history = bridge.reduce_along(ufunc, x._local, axis, shape), x._history + axis
+        all_reduce(x._mesh, group, totals, ufunc, axis, layout, call=(name, _getframe(2), x._origin, history))
+        if len(shape) > 1:
+            detached.pass_order_on(totals, (x,))
+        result = wrap(totals, reduced, x._mesh)
+        result._origin, result._history = x._origin, hash((number_of_operation(name), history))
+        return result
+    result = as_call(name, reduce_with, (ufunc, x, axis))
+    if isinstance(result, DistArray):
+        detached.pass_order_on(result._local, (x,))
+    return result
+
+
+@cached(maxsize=256)
+def _plan_along(layout: Layout, axis: int, rank: int) -> tuple[Layout, Shape, ReductionGroup] | None:
+    """None unless every rank has elements, and an axis is left."""
+    if not (layout._is_plain and len(layout._shape) > max(axis, 1) and axis >= 0 and is_held_by_all(layout)):
+        return None
+    return plan_reduction(layout, (axis,), False, rank)  # type: ignore[return-value]
+
+
 @implements(np.sum)
-def sum_(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
-    initial: Any = NO_VALUE,
-    where: Any = True,
-) -> Any:
-    if axis is dtype is out is None and keepdims is False and initial is NO_VALUE and where is True:
-        layout, local = a._layout, a._local
-        if layout._is_plain and not layout._owned and type(local) is np.ndarray:
-            return sum_of_scalars(a._mesh, splitting_axes(layout), np.add.reduce(local, None), layout)
-    return reduce_with(np.add, a, axis, dtype, out, keepdims, initial, where)
+def sum_(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    return reduce_with(np.add, a, axis, *args, **options) if args or options else reduce_plainly("sum", np.add, a, axis)
 
 
 @implements(np.prod)
@@ -89,7 +119,11 @@ def prod(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
 
 
 def _extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
-    return reduce_with(ufunc, a, axis, None, *args, **options)
+    return (
+        reduce_with(ufunc, a, axis, None, *args, **options)
+        if args or options
+        else reduce_plainly(ufunc.__name__[:3], ufunc, a, axis)
+    )
 
 
 def _truth(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:

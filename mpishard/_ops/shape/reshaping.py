@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from mpishard._array import detached
-from mpishard._array.distarray import DistArray
+from mpishard._array.distarray import DistArray, copy_of
 from mpishard._array.registry import implements
 from mpishard._device.interface import Array
+from mpishard._engine.agreement import holds_everywhere
 from mpishard._layout.boxes import Shape
 from mpishard._layout.derived import merged_axes, reshaped_in_place
 from mpishard._primitives.arguments import resolve_partial
@@ -33,7 +34,7 @@ def _view_or_copy(a: DistArray, shape: Shape, copy: bool | None, is_spaced: bool
     if copy is False and a.size:
         cause = "its elements would change ranks" if layout is None else "of the shards' strides"
         raise ValueError(f"cannot reshape {a!r} to {shape} without a copy, because {cause}; drop copy=False")
-    result = reshaped_copy(resolve_partial(a), shape) if layout is None else reshaped_view(a.__copy__(), layout)
+    result = reshaped_copy(resolve_partial(a), shape) if layout is None else reshaped_view(copy_of(a), layout)
     if not copy and a.size and _numpy_may_view(a, shape, is_spaced):
         detached.mark(result, a._local, "reshape or ravel")
     return result
@@ -51,7 +52,7 @@ def _numpy_may_view(x: DistArray, shape: Shape, is_spaced: bool) -> bool:
         fits = all(abs(block.strides[left]) <= _extent(block, right) for left, right in pairs)
     else:
         fits = not is_spaced and all(block.strides[a] == block.strides[b] * block.shape[b] for a, b in pairs)
-    return x._mesh._comms.holds_everywhere(fits, x._layout, shape)
+    return holds_everywhere(x._mesh, fits, x._layout, shape)
 
 
 def _extent(block: Array, axis: int) -> int:
@@ -65,8 +66,8 @@ def _is_fortran(x: DistArray, order: Any) -> bool:
     if order not in ("A", "K") or len(long_axes) < 2:
         return bool(order == "F")
     # Blocks that are one element thick say nothing by their strides.
-    if any(max(split.sizes) == 1 for split in long_axes) or not x._mesh._comms.holds_everywhere(
-        detached.is_in_c_order(x._local), x._layout
+    if any(max(split.sizes) == 1 for split in long_axes) or not holds_everywhere(
+        x._mesh, detached.is_in_c_order(x._local), x._layout
     ):
         raise ValueError(f"order={order!r} follows memory, in which this array has no order; use 'C' or 'F'")
     return False
@@ -79,7 +80,7 @@ def _can_view(x: DistArray, shape: Shape, is_spaced: bool) -> bool:
         return True
     block = x._local
     fits = not block.size or all(block.strides[left] == block.strides[right] * x.shape[right] for left, right in pairs)
-    return x._mesh._comms.holds_everywhere(fits and not is_spaced, x._layout, shape)
+    return holds_everywhere(x._mesh, fits and not is_spaced, x._layout, shape)
 
 
 @implements(np.ravel)
@@ -89,7 +90,7 @@ def ravel(a: DistArray, order: Any = "C") -> DistArray:
     long_axes = [axis for axis, length in enumerate(x.shape) if length > 1]
     is_spaced = bool(long_axes and x._local.size and x._local.strides[long_axes[-1]] != x.itemsize)
     if len(long_axes) == 1:  # with no axes to merge, the ranks would not compare their strides
-        return _view_or_copy(x, (x.size,), None if x._mesh._comms.holds_everywhere(not is_spaced, x._layout) else True)
+        return _view_or_copy(x, (x.size,), None if holds_everywhere(x._mesh, not is_spaced, x._layout) else True)
     return _view_or_copy(x, (x.size,), None, is_spaced)
 
 

@@ -1,6 +1,6 @@
 """roll and pad: parts of an array, moved to other places."""
 
-import itertools
+import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from mpishard._array.distarray import DistArray
+from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device.ufunc_loops import via_host
-from mpishard._layout.derived import as_slice, resized
+from mpishard._engine.moves import move_rolled
+from mpishard._layout.boxes import Shape
+from mpishard._layout.derived import as_slice, reshaped_in_place, resized
 from mpishard._layout.halo_plans import MODES, Border, runs_of
 from mpishard._primitives.alignment import aligned, with_whole
 from mpishard._primitives.arguments import (
@@ -28,26 +30,30 @@ from mpishard._primitives.writing import assign
 @implements(np.roll)
 def roll(a: DistArray, shift: Any, axis: Any = None) -> DistArray:
     x = resolve_partial(a)
-    if axis is None and x.ndim != 1:
-        rolled = reshaped(roll(flattened(x), shift, 0), x.shape)
-        return aligned(rolled, x._layout)
-    shifts = dict.fromkeys(range(x.ndim), 0)
-    pairs = np.broadcast(
-        on_host(shift), normalize_axis_tuple(0 if axis is None else axis, x.ndim, allow_duplicate=True)
-    )
+    mesh, layout, block = x._mesh, x._layout, x._local
+    if axis is None and len(layout._shape) != 1:
+        flat = reshaped_in_place(layout, (x.size,)) if x.size else None
+        if flat is None:
+            return aligned(reshaped(roll(flattened(x), shift, 0), x.shape), layout)
+        layout, block = flat, block.reshape(-1)
+    rolled = mesh._device.empty(block.shape, block.dtype)
+    move_rolled(mesh, block, rolled, layout, _shifts(layout._shape, shift, 0 if axis is None else axis))
+    return wrap(rolled if layout is x._layout else rolled.reshape(x._local.shape), x._layout, mesh)
+
+
+def _shifts(shape: Shape, shift: Any, axis: Any) -> tuple[int, ...]:
+    """For each axis, by how much it is rolled in all: less than its length."""
+    totals = [0] * len(shape)
+    if type(shift) is type(axis) is int:
+        axis = normalize_axis_index(axis, len(shape))
+        totals[axis] = shift % (shape[axis] or 1)
+        return tuple(totals)
+    pairs = np.broadcast(on_host(shift), normalize_axis_tuple(axis, len(shape), allow_duplicate=True))
     if pairs.ndim > 1:
         raise ValueError("'shift' and 'axis' should be scalars or 1D sequences")
     for amount, index in pairs:
-        shifts[int(index)] += int(amount)
-    moves = []
-    for index, length in enumerate(x.shape):
-        by = shifts[index] % (length or 1)
-        moves.append([(slice(by, None), slice(-by)), (slice(by), slice(-by, None))] if by else [(slice(None),) * 2])
-    result = empty(x._layout, x.dtype, x._mesh)
-    for move in itertools.product(*moves):
-        target, source = zip(*move, strict=True)
-        assign(result[target], x[source])
-    return result
+        totals[int(index)] += int(amount)
+    return tuple(map(operator.mod, totals, [length or 1 for length in shape]))
 
 
 @implements(np.pad)

@@ -7,6 +7,7 @@ project itself does. In one that does not, nothing changes.
 from __future__ import annotations
 
 import io
+import logging
 import os
 import sys
 from collections.abc import Generator
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
     from mpishard.testing._plugin import Lockstep
 
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
-# For the watchdog. While a test runs, pytest points descriptor 2 at a file that an aborted job never shows.
-real_stderr = 2
 
 
 @pytest.fixture
@@ -49,8 +48,9 @@ class _Starter:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
-        global real_stderr
-        real_stderr = os.dup(2)
+        # While a test runs, pytest points descriptor 2 at a file that an aborted job never shows.
+        real_stderr = open(os.dup(2), "w", errors="backslashreplace", closefd=False)  # noqa: SIM115
+        logging.getLogger("mpishard._monitor").addHandler(logging.StreamHandler(real_stderr))
         if self._config.pluginmanager.has_plugin("terminalreporter"):
             self._writer = self._config.get_terminal_writer()
             if self._rank:
@@ -80,7 +80,7 @@ class _Starter:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if not self._has_started and not self._is_within_test and "mpishard._comm.watchdog" in sys.modules:
+        if not self._has_started and not self._is_within_test and "mpishard._comm.monitor.watchdog" in sys.modules:
             from mpishard.testing._plugin import has_world_mesh
 
             if has_world_mesh():  # made by a test that imports mpishard itself

@@ -1,0 +1,138 @@
+"""The one small Allreduce with which every MPI collective starts: it tells all ranks whether their steps match.
+
+Different collectives can match each other's messages, and MPICH aborts on sums of different lengths, so this call is
+of one kind and length whatever follows it. Ranks agree on a number if its sum is their own times their count. Behind
+two such numbers, a few of the caller's are added up in the same call.
+"""
+
+import struct
+from collections.abc import Callable
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import NDArray
+
+from mpishard._comm.errors import CollectiveMismatchError
+from mpishard._comm.monitor import tracing
+from mpishard._comm.monitor.reports import explain_mismatch, first_difference, story_of
+from mpishard._comm.monitor.steps import Steps
+from mpishard._comm.monitor.watchdog import watchdog
+from mpishard._comm.tags import FIRST_DATA_TAG
+
+_WORDS = struct.Struct("6d")  # the stamp, the operands' history, and the caller's numbers
+_FEW_RANKS = 4  # among which one message to each is quicker than a check and a second Allreduce
+_LONGEST_VECTOR = 254
+
+
+class Agreement:
+    """Among the ranks of `comm`, which are some or all of those of `steps`. Use it within a step."""
+
+    def __init__(self, comm: MPI.Intracomm, steps: Steps, is_polled: bool) -> None:
+        """`is_polled`, the same on all ranks, says that some have no thread to patrol while they wait."""
+        self.comm, self.rank, self.size, self._steps = comm, comm.rank, comm.size, steps
+        self.longest_vector = _LONGEST_VECTOR if self.size <= _FEW_RANKS else 4
+        self._is_whole = self.size == len(steps.world_ranks)
+        self._mask = (1 << 53 - self.size.bit_length()) - 1  # the most bits whose sums are exact in a double
+        self._tags = cast(int, MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)) + 1 - FIRST_DATA_TAG
+        self._checked: int | None = None  # the stamp of the latest step
+        self._mine, self._sums = bytearray(_WORDS.size), bytearray(_WORDS.size)
+        self._vectors: dict[int, _Vectors] = {}  # by length
+        buffers = (self._mine, MPI.DOUBLE), (self._sums, MPI.DOUBLE)
+        self.wait: Callable[[list[MPI.Request]], object] = MPI.Request.Waitall
+        self._add_up: Callable[[], object] = partial(comm.Allreduce, *buffers)
+        if is_polled:
+            self.wait = watchdog().wait_patrolling
+            self._add_up = lambda: self.wait([comm.Iallreduce(*buffers)])
+
+    def tag(self) -> int:
+        """For the messages of this step, which then match no other step's."""
+        return FIRST_DATA_TAG + self._steps.stamp % self._tags
+
+    def check(self) -> None:
+        """Raise on all these ranks unless they are in the same step. Once is enough for a step."""
+        if self._checked != self._steps.stamp:
+            self.sum_of(None)
+
+    def sum_of(
+        self, nbytes: int | None, a: float = -0.0, b: float = -0.0, c: float = -0.0, d: float = -0.0
+    ) -> tuple[float, ...]:
+        """The same, and the sums of these numbers. A trace shows them as `nbytes` of an array, unless that is None."""
+        steps, size = self._steps, self.size
+        if size == 1:
+            return a, b, c, d
+        stamp, history = steps.stamp & self._mask, steps.call[3] & self._mask  # type: ignore[index]
+        _WORDS.pack_into(self._mine, 0, stamp, history, a, b, c, d)
+        if tracing.active and nbytes is not None:
+            with tracing.timed("Allreduce", nbytes, steps.call):
+                self._add_up()
+        else:
+            self._add_up()
+        sums = _WORDS.unpack(self._sums)
+        if sums[0] != size * stamp or sums[1] != size * history:
+            self._look_into_difference(sums[0] == size * stamp)
+        self._checked = steps.stamp
+        if self._is_whole:
+            steps.agreed, steps.recent = steps.count, []
+        return sums[2:]
+
+    def sum_in_place(self, values: NDArray[Any]) -> None:
+        """The same for up to `longest_vector` real numbers."""
+        length, steps, size = len(values), self._steps, self.size
+        if length <= 4:
+            values[...] = self.sum_of(values.nbytes, *values.tolist())[:length]
+            return
+        vectors = self._vectors.get(length) or self._vectors.setdefault(length, _Vectors(self, length))
+        stamp, history = steps.stamp & self._mask, steps.call[3] & self._mask  # type: ignore[index]
+        vectors.header[0], vectors.header[1] = stamp, history
+        vectors.own[...] = values
+        if tracing.active:
+            with tracing.timed("Allreduce", values.nbytes, steps.call):
+                vectors.add_up(self.tag())
+        else:
+            vectors.add_up(self.tag())
+        values[...] = vectors.sums
+        if vectors.summed_header[0] != size * stamp or vectors.summed_header[1] != size * history:
+            self._look_into_difference(vectors.summed_header[0] == size * stamp)
+        if self._is_whole:
+            steps.agreed, steps.recent = steps.count, []
+
+    def _look_into_difference(self, stamps_agree: bool) -> None:
+        """One line may meet arrays with other histories, and one array may be met by other lines, but not both."""
+        steps = self._steps
+        if stamps_agree:
+            place = steps.records()[-1][3][1] & self._mask
+            _WORDS.pack_into(self._mine, 0, place, 0, 0, 0, 0, 0)
+            self._add_up()
+            if _WORDS.unpack(self._sums)[0] == self.size * place:
+                return
+        stories = self.comm.allgather(story_of(steps, watchdog().world_rank))
+        mesh_ranks = {world_rank: rank for rank, world_rank in enumerate(steps.world_ranks)}
+        count = first_difference(stories, steps.key) or steps.count
+        if self._is_whole:
+            steps.restart(max(story.counts[steps.key] for story in stories) + 1)
+        raise CollectiveMismatchError(
+            explain_mismatch({mesh_ranks[story.world_rank]: story for story in stories}, count)
+        )
+
+
+class _Vectors:
+    """One row for each of a few ranks, which all send theirs to all and add them up in one order."""
+
+    def __init__(self, agreement: Agreement, length: int) -> None:
+        *self._rows, self._total = np.zeros((agreement.size + 1, 2 + length))
+        self._comm, self._wait, self._mine = agreement.comm, agreement.wait, self._rows[agreement.rank].data
+        self._theirs = [(peer, row.data) for peer, row in enumerate(self._rows) if peer != agreement.rank]
+        self.header, self.own = self._mine, self._rows[agreement.rank][2:]
+        self.summed_header, self.sums = self._total.data, self._total[2:]
+
+    def add_up(self, tag: int) -> None:
+        requests: list[MPI.Request] = []
+        for peer, theirs in self._theirs:
+            requests += self._comm.Irecv(theirs, peer, tag), self._comm.Isend(self._mine, peer, tag)
+        self._wait(requests)
+        rows, total = self._rows, self._total
+        np.add(rows[0], rows[1], total)
+        for row in rows[2:]:
+            total += row

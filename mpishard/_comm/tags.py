@@ -1,0 +1,6 @@
+"""The tags of messages on a mesh's private communicators."""
+
+NOTICE_TAG = 1
+ROLL_CALL_TAG = 2
+GROUP_TAG = 3
+FIRST_DATA_TAG = 4  # the rest, up to MPI_TAG_UB, carry the stamps of steps

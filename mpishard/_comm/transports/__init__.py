@@ -1,0 +1,1 @@
+"""The ways in which array data travels between ranks."""

@@ -1,0 +1,93 @@
+"""Exchanges planned from indices: reading and writing rows, wherever they are held.
+
+The index arrays address an array's leading axes, with global indices that are known to be in range. The ranks that
+share those axes each bring their own indices; the other axes stay split as they are.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from mpishard._comm.mesh import DeviceMesh
+from mpishard._device import bridge
+from mpishard._device.interface import Array
+from mpishard._engine.exchange import Arriving, Exchange
+from mpishard._engine.route import Route
+from mpishard._layout.layout import Layout, local_slices
+
+
+class IndexReader:
+    """Collective to make. Each distinct row is asked for once: `rows[places]` then follow the indices."""
+
+    def __init__(self, mesh: DeviceMesh, layout: Layout, index: Sequence[Array], mesh_axes: tuple[int, ...]) -> None:
+        first, flat, total = layout._splits[0], _flat(layout, index), math.prod(layout._shape[: len(index)])
+        if first.mesh_axes == mesh_axes and not first.reversed:
+            # The flat index runs through the holders in their order.
+            distinct, self.places = bridge.distinct(flat, total)
+            bounds = [bound * (total // first.length) for bound in first.bounds]
+        else:
+            bounds = [holder * total for holder in range(math.prod(mesh._shape[axis] for axis in mesh_axes) + 1)]
+            holders = _holders(mesh, layout, index, mesh_axes).astype(np.intp)
+            distinct, self.places = bridge.distinct(holders * total + flat, bounds[-1])
+        cuts = distinct.searchsorted(mesh._device.xp.array(bounds)).tolist()
+        counts = list(map(operator.sub, cuts[1:], cuts))
+        with mesh._comms.step(layout):
+            channel = mesh._comms.along(mesh_axes)
+            arriving = channel.swap_counts(counts)
+            asking = Exchange.of_counts(counts, arriving, channel.rank, mesh_axes)
+            wanted = mesh._device.empty((sum(arriving),), distinct.dtype)
+            asking.post(channel, mesh._device, [distinct], [wanted])()
+        self._mesh, self._answering, self.count = mesh, asking.backwards(), len(distinct)
+        self._wanted = _within_block(mesh, layout, wanted % total if bounds[-1] > total else wanted, len(index))
+
+    def start(self, block: Array, rows: Array) -> Arriving:
+        """Fill `count` rows from the ranks' blocks."""
+        return self._answering.start(self._mesh, [block[self._wanted]], [rows], block.dtype)
+
+
+class IndexWriter:
+    """The same backwards. Every row is sent, as writes to one place combine in the order of ranks and indices."""
+
+    def __init__(self, mesh: DeviceMesh, layout: Layout, index: Sequence[Array], mesh_axes: tuple[int, ...]) -> None:
+        holders = _holders(mesh, layout, index, mesh_axes)
+        counts = bridge.count_each(holders, math.prod(mesh._shape[axis] for axis in mesh_axes)).tolist()
+        self._order = bridge.stable_argsort(holders)
+        self._route = Route(mesh, mesh_axes, counts, layout)
+        self._written = _within_block(mesh, layout, self._route.send(_flat(layout, index)[self._order]), len(index))
+
+    def run(self, block: Array, rows: Sequence[Array], combine: Callable[..., None]) -> None:
+        """`combine(block, local index, *rows)`, such as `np.add.at`, where each index is held."""
+        arrived = [self._route.send(values[self._order]) for values in rows]
+        if self._written[0].size and block.size:
+            combine(block, self._written, *arrived)
+
+
+def _flat(layout: Layout, index: Sequence[Array]) -> Array:
+    flat = index[0].reshape(-1)
+    for length, part in zip(layout._shape[1:], index[1:], strict=False):
+        flat = flat * length + part.reshape(-1)
+    return flat
+
+
+def _within_block(mesh: DeviceMesh, layout: Layout, flat: Array, count: int) -> tuple[Array, ...]:
+    mine, parts = local_slices(layout, mesh._rank), []
+    for axis in range(count - 1, 0, -1):
+        parts.append(flat % layout._shape[axis] - mine[axis].start)
+        flat = flat // layout._shape[axis]
+    return flat - mine[0].start, *parts[::-1]
+
+
+def _holders(mesh: DeviceMesh, layout: Layout, index: Sequence[Array], mesh_axes: tuple[int, ...]) -> Array:
+    """For each index, which of the ranks along these mesh axes holds it."""
+    xp, lengths = mesh._device.xp, [mesh._shape[axis] for axis in mesh_axes]
+    strides = {axis: math.prod(lengths[place + 1 :]) for place, axis in enumerate(mesh_axes)}
+    dtype = np.uint16 if math.prod(lengths) <= 1 << 16 else np.intp  # sixteen bits let NumPy sort by radix
+    holders = xp.zeros(index[0].size, dtype)
+    for split, part in zip(layout._splits, index, strict=False):
+        if split.mesh_axes:
+            blocks = (split.holder_of(block, mesh._shape) for block in range(len(split.bounds) - 1))
+            ranks = np.array([sum(strides[axis] * at for axis, at in held.items()) for held in blocks], dtype)
+            holders += xp.asarray(ranks)[xp.searchsorted(xp.asarray(split.bounds[1:]), part.reshape(-1), side="right")]
+    return holders
