@@ -1,9 +1,12 @@
 """Learning that the process is about to end, and with which status."""
 
 import atexit
+import ctypes
 import functools
+import gc
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NoReturn
 
 # Handlers run in reverse order. Registering at import puts ours after those that a script adds later,
@@ -14,29 +17,11 @@ atexit.register(lambda: [handler() for handler in last_handlers])
 _statuses: list[object] = []
 
 
-class _Exit(SystemExit):
-    """Notes its code when the interpreter reads it, which tells a real exit from one that was caught."""
-
-    @property
-    def code(self) -> Any:  # type: ignore[override]
-        code = SystemExit.code.__get__(self)  # type: ignore[union-attr]
-        if sys._getframe().f_back is None:
-            _statuses.append(code)
-        return code
-
-
 def watch_exit_status() -> None:
-    """atexit handlers are not told the status, so `sys.exit`, and `python -m mpi4py` if it is in use, must tell it."""
-    plain_exit = sys.exit
-
-    @functools.wraps(plain_exit)
-    def noting_exit(status: Any = None, /) -> NoReturn:
-        try:
-            plain_exit(status)
-        except SystemExit as exiting:
-            raise _Exit(*exiting.args) from None
-
-    sys.exit = noting_exit
+    """atexit handlers are not told the status, so it is noted on its way to the interpreter."""
+    _watch_code_of_system_exit()
+    if sys.version_info < (3, 12):
+        _make_exit_raise_an_instance()
     runner: Any = sys.modules.get("mpi4py.run")
     if runner is not None:
         set_status = runner.set_abort_status
@@ -46,6 +31,39 @@ def watch_exit_status() -> None:
             set_status(status)
 
         runner.set_abort_status = noting_status
+
+
+def _watch_code_of_system_exit() -> None:
+    """No hook sees an uncaught SystemExit, but the interpreter then reads its `code` with no Python frame left."""
+    (members,) = gc.get_referents(vars(SystemExit))  # the type's own dict, which Python shows read-only
+    plain = members["code"]
+
+    def read(
+        exiting: SystemExit, frame: Callable[[], FrameType] = sys._getframe, seen: list[object] = _statuses
+    ) -> Any:
+        code = plain.__get__(exiting)
+        if frame().f_back is None:
+            seen.append(code)
+        return code
+
+    members["code"] = property(read, plain.__set__, plain.__delete__, plain.__doc__)
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(SystemExit))
+
+
+def _make_exit_raise_an_instance() -> None:
+    """Python 3.11's `sys.exit` raises the bare status, which has no `code` to read."""
+    plain_exit = sys.exit
+
+    @functools.wraps(plain_exit)
+    def exit_with_instance(status: Any = None, /) -> NoReturn:
+        try:
+            plain_exit(status)
+        except SystemExit:
+            raise  # catching it has made the instance
+
+    for module in (sys, sys.modules["__main__"]):  # the script may have said `from sys import exit`
+        if getattr(module, "exit", None) is plain_exit:
+            vars(module)["exit"] = exit_with_instance
 
 
 def failing_status() -> object:
