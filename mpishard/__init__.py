@@ -9,6 +9,7 @@ from mpishard._comm.errors import CollectiveMismatchError
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._comm.monitor.tracing import trace
 from mpishard._comm.options import options
+from mpishard._comm.signals import catch_signals
 from mpishard._kernels.ghost_cells import Halo
 from mpishard._kernels.shard_checks import shard_checked
 from mpishard._kernels.shard_maps import map_shards
@@ -31,6 +32,7 @@ __all__ = [
     "Replicate",
     "Shard",
     "ShardMetadata",
+    "catch_signals",
     "distribute",
     "draw_layout",
     "from_local",
