@@ -14,7 +14,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--device",
         default="auto",
-        choices=["auto", "cpu", "cuda", "emulated-aware", "emulated-staged"],
+        choices=["auto", "cpu", "cuda", "emulated-aware", "emulated-staged", "emulated-nccl"],
         help="where shards live (auto: on real GPUs if every rank has one)",
     )
     parser.addoption("--share", default="1/1", metavar="K/N", help="run the Kth of N equal runs of the selected tests")
@@ -25,6 +25,7 @@ def pytest_configure(config):
     if kind == "emulated":
         sys.path.insert(0, str(EMULATOR))
         os.environ["MPISHARD_CUDA_AWARE"] = str(int(transport == "aware"))
+        os.environ["MPISHARD_NCCL"] = str(int(transport == "nccl"))
     if config.option.verbose > 0:
         config.pluginmanager.register(_FailuresAtOnce(config))
     if kind != "auto":

@@ -2,8 +2,8 @@
 
 There are two devices, whose memory is host memory that starts as 0xFF. Work waits on its stream until something
 synchronises, and threads run last to first, so that a missing wait or a reliance on order gives wrong values.
-NumPy and LAPACK stand in for the closed libraries, CUB is off, and arithmetic is the CPU's: no fused multiply-add,
-and no flush to zero. This replaces parts of CuPy's internals, so it holds for one version.
+NumPy and LAPACK stand in for the closed libraries and MPI for NCCL, CUB is off, and arithmetic is the CPU's: no fused
+multiply-add, and no flush to zero. This replaces parts of CuPy's internals, so it holds for one version.
 
 | variable            | meaning                                                                     |
 | ------------------- | --------------------------------------------------------------------------- |
@@ -22,9 +22,10 @@ __all__ = ["DeviceError", "install", "machine"]
 
 def install():
     os.environ["CUPY_ACCELERATORS"] = ""  # CUB is linked to the real runtime
-    from emulated_gpu import runtime
+    from emulated_gpu import nccl, runtime
 
     runtime.install()  # before CuPy's Cython modules copy the functions' addresses
+    nccl.install()
     import cupy
 
     from emulated_gpu import fourier, kernels, linear_algebra, mpi, sorting

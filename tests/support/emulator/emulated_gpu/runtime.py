@@ -105,6 +105,7 @@ _RUNTIME = {
     "getDevice": lambda *_, machine=machine: machine.device,
     "setDevice": lambda device, *_, thread=vars, machine=machine: thread(machine.thread).update(device=device),
     "getDeviceProperties": lambda *_: {"name": b"emulated GPU", "warpSize": 32},
+    "deviceGetPCIBusId": lambda device, *_: f"0000:0{device}:00.0",
     "deviceGetAttribute": lambda attribute, *_: _ATTRIBUTES.get(attribute, 0),
     "deviceSynchronize": _synchronize_device,
     "deviceCanAccessPeer streamIsCapturing": lambda *_: 0,
