@@ -1,3 +1,6 @@
+import re
+import signal
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -82,3 +85,14 @@ def test_heat_restarts_on_other_ranks_and_ends_with_the_same_field(tmp_path, dev
     assert np.array_equal(straight, restarted)
     assert 0 < straight[55, 106] < 100
     assert (tmp_path / "heat.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_run_that_is_warned_saves_and_resumes(tmp_path):
+    script = ROOT / "examples/preemptible.py"
+    warned = launch(script, "state", ranks=2, cwd=tmp_path, signal_after_first_line=signal.SIGUSR1)
+    assert warned.status == 0, warned.output
+    step = int(re.search(r"stopped at step (\d+)", warned.output)[1])
+    resumed = launch(script, "state", f"--steps={step + 50}", cwd=tmp_path).output
+    straight = launch(script, "straight", f"--steps={step + 50}", ranks=0, cwd=tmp_path).output
+    assert f"starting at step {step}" in resumed
+    assert resumed.splitlines()[-1] == straight.splitlines()[-1]

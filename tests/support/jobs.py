@@ -1,6 +1,7 @@
 """Real MPI jobs, started from a test that does not itself run under mpiexec."""
 
 import os
+import select
 import shutil
 import subprocess
 import sys
@@ -21,7 +22,7 @@ class Job(NamedTuple):
     seconds: float
 
 
-def launch(*arguments, ranks=3, env=None, cwd=None, seconds=90):
+def launch(*arguments, ranks=3, env=None, cwd=None, seconds=90, signal_after_first_line=None):
     """Python with these arguments, under mpiexec unless `ranks` is 0. A job that hangs fails the test."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     mpiexec = os.environ.get("TEST_MPIEXEC") or shutil.which("mpiexec", path=path)
@@ -38,6 +39,8 @@ def launch(*arguments, ranks=3, env=None, cwd=None, seconds=90):
         stderr=subprocess.STDOUT,
         text=True,
     ) as job:
+        if signal_after_first_line and select.select([job.stdout], [], [], seconds)[0]:
+            job.send_signal(signal_after_first_line)
         try:
             output, _ = job.communicate(timeout=seconds)
         except subprocess.TimeoutExpired:
