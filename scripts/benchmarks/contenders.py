@@ -81,7 +81,31 @@ class WithTransforms(Global):
         return lambda: self.xp.sort(x)
 
 
-class Serial(WithTransforms):
+class SmallCalls(WithTransforms):
+    """Calls whose cost is all overhead, which each justify a short way."""
+
+    def largest(self, a: Any) -> Run:
+        x = self.put(a, 0)
+        return lambda: float(x.max())
+
+    def element(self, a: Any) -> Run:
+        x = self.put(a, 0)
+        return lambda: float(x[5, 3])
+
+    def column_sums(self, a: Any) -> Run:
+        x = self.put(a, 0)
+        return lambda: x.sum(0)
+
+    def roll(self, a: Any) -> Run:
+        x = self.put(a, 0)
+        return lambda: np.roll(x, 1, 0)
+
+    def rows(self, a: Any) -> Run:
+        x, indices = self.put(a, 0), np.random.default_rng(1).integers(len(a), size=len(a))
+        return lambda: x[indices]
+
+
+class Serial(SmallCalls):
     """One process doing the whole job, and the reference for all results."""
 
     only_moves_data = ("unshard", "reshard", "stack")
@@ -111,7 +135,7 @@ class PlainCupy(Serial):
     put_like = put
 
 
-class Mpishard(WithTransforms):
+class Mpishard(SmallCalls):
     def __init__(self, device: str) -> None:
         self.mesh = ms.DeviceMesh(device=device)
 

@@ -137,7 +137,7 @@ def main() -> None:
     ours = Mpishard(args.device)
     xp = np if args.device == "cpu" else importlib.import_module("cupy")
     wait = int if xp is np else lambda: xp.cuda.get_current_stream().synchronize()
-    aware = ours.mesh._comms.transport.is_cuda_aware
+    aware = ours.mesh._comms.whole.is_cuda_aware
     contenders = {"mpishard": ours, "by hand": ByHand(xp, aware), "reusing": Reusing(xp, aware), "copy": Copy(xp)}
     for name, peer in PEERS.items() if xp is np and not args.no_peers else ():
         with contextlib.suppress(ImportError):

@@ -23,6 +23,7 @@ SIZES = {"1KiB": (8, 16), "32KiB": (64, 64), "1MiB": (256, 512), "32MiB": (2048,
 CASES = {
     "add_tiny": Case("add", (64,)),
     "sum_tiny": Case("sum", (64,)),
+    **{f"{name}_small": Case(name, (64, 64)) for name in ("largest", "element", "column_sums", "roll", "rows")},
     "expr": Case("expr", MATRIX),
     "expr_3d": Case("expr", CUBE),
     "unshard0": Case("unshard", MATRIX, 0),
