@@ -10,8 +10,9 @@ from mpishard._layout.caches import cached
 
 Reach: TypeAlias = tuple[tuple[int, int], ...]  # for each axis, how far a window's ends lie from its strip's
 
+_SHORTEST_ROW = 256  # NumPy pays for each row
 # In widths of the halo, both sides together.
-_HALOS_PER_STRIP = 4
+_HALOS_PER_STRIP = 3
 _HALOS_PER_PEELED_AXIS = 16
 
 
@@ -58,7 +59,9 @@ def _cut(box: Box, reach: Reach, most: int) -> Iterator[Box]:
     lengths = list(box_shape(box))
     for axis, (low, high) in enumerate(reach):
         others = math.prod(lengths) // lengths[axis]
-        shortest = max(most // others, _HALOS_PER_STRIP * (high - low), 1)
+        shortest = max(
+            most // others, _HALOS_PER_STRIP * (high - low), _SHORTEST_ROW if axis == len(box) - 1 and axis else 1
+        )
         # Equal parts, as a thin remainder would be all halo.
         lengths[axis] = -(-lengths[axis] // max(1, lengths[axis] // shortest))
         if math.prod(lengths) <= 2 * most:

@@ -109,7 +109,7 @@ def test_ranks_whose_blocks_take_different_paths_agree_on_an_array(mesh):
     assert (y.sum() if mesh.rank else np.sum(y)) == 2.75 * x.size
 
 
-def test_another_thread_makes_distarrays_during_a_stencil(x):
+def test_another_thread_makes_distarrays_during_a_stencil(x, on_host):
     made = []
 
     def func(a):

@@ -1,9 +1,12 @@
+import math
 import tracemalloc
 
 import numpy as np
 import pytest
 
 import mpishard as ms
+from mpishard._layout.boxes import volume
+from mpishard._layout.strips import strips
 from mpishard.testing import assert_array_equal
 from tests.support.arrays import host, numbered
 from tests.support.differential import KINDS, laid_out
@@ -141,3 +144,40 @@ def test_a_compiled_kernel(mesh, on_host):
 def test_errors_reach_every_rank(mesh, func, options, error, words):
     with pytest.raises(error, match=words):
         ms.stencil(func, ms.distribute(np.arange(12), mesh), **{"halo": 1} | options)
+
+
+@pytest.mark.mpi(min_size=2)
+def test_all_fields_travel_at_once_while_the_interior_is_computed(mesh, monkeypatch):
+    monkeypatch.setattr(mesh._device, "strip_bytes", 2048)
+    whole = numbered((40 * mesh.size, 40))
+    x, y, waits = ms.distribute(whole, mesh), ms.distribute(whole.astype("f4"), mesh), []
+    with ms.trace() as seen:
+        result = ms.stencil(
+            lambda a, b: waits.append(len(seen.calls)) or a[2:] - b[:-2], x, y, halo=(1, 0), mode="wrap"
+        )
+    assert [call.bytes_sent for call in seen.calls if call.bytes_sent] == [2 * 40 * (8 + 4)]
+    assert waits.count(0) > waits.count(1) == 2
+    assert_array_equal(result, np.roll(whole, -1, 0) - np.roll(whole, 1, 0))
+
+
+def test_an_error_in_the_interior_leaves_no_message_behind(mesh, monkeypatch):
+    monkeypatch.setattr(mesh._device, "strip_bytes", 64)
+    x = ms.distribute(numbered((40 * mesh.size,)), mesh)
+    with pytest.raises(ZeroDivisionError):
+        ms.stencil(lambda a: a[2:] * (1 // mesh.rank), x, halo=1, mode="wrap")
+    assert_array_equal(ms.stencil(lambda a: a[2:], x, halo=1, mode="wrap"), np.roll(x, -1))
+
+
+def test_no_halo_sends_nothing_but_the_word_that_all_went_well(grid):
+    x = ms.distribute(numbered((12, 12)), grid)
+    with ms.trace() as seen:
+        ms.stencil(np.add, x, x, halo=0)
+    assert [(call.pattern, call.bytes_sent) for call in seen.calls] == [("Allreduce", 0)] * (grid.size > 1)
+
+
+@pytest.mark.parametrize(("length", "halo"), [(200, 8), (144, 8), (300, 4), (200, 1)])
+def test_windows_are_not_mostly_halo(length, halo):
+    box = ((0, length),) * 3
+    interior, rim = strips(box, box, ((-halo, halo),) * 3, 48 << 10)
+    assert sum(math.prod(strip.shape) for strip in interior + rim) == length**3
+    assert sum(volume(strip.window) for strip in interior + rim) < 2 * length**3
