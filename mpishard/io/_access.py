@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._engine import agreement
-from mpishard.io._caches import reopen_along
+from mpishard.io._node_caches import reopen_along
 
 T = TypeVar("T")
 PathLike: TypeAlias = str | os.PathLike[str]

@@ -7,7 +7,7 @@ import numpy as np
 
 from mpishard._array.distarray import DistArray
 from mpishard._array.registry import implements
-from mpishard.io._arrays import save
+from mpishard.io._array_files import save
 
 
 @implements(np.save)

@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from mpishard.io._access import Access
-from mpishard.io._caches import refresh, reopen, reopen_along
-from mpishard.io._flat import check_regular, write_at
+from mpishard.io._formats._flat import check_regular, write_at
+from mpishard.io._node_caches import refresh, reopen, reopen_along
 
 T = TypeVar("T")
 

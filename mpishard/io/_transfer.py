@@ -24,7 +24,7 @@ from mpishard._layout.boxes import Box, Shape, box_shape, slices_within, whole_b
 from mpishard._layout.layout import Layout, box_of, with_splits
 from mpishard._primitives.arguments import resolve_partial
 from mpishard.io._access import Access
-from mpishard.io._caches import refresh
+from mpishard.io._node_caches import refresh
 from mpishard.io._progress import Bar
 from mpishard.io._stored import HostArray, Sink, Source
 from mpishard.io._tiles import own_tiles, suits_file, tiling

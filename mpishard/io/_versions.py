@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from mpishard.io._access import Access
-from mpishard.io._caches import refresh
+from mpishard.io._node_caches import refresh
 
 T = TypeVar("T")
 # Gives the files or folders that a save would replace. Local; root alone calls.

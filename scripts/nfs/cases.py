@@ -132,7 +132,7 @@ def with_readable_descriptors(suffix, saves):
     """The fault that write-only descriptors avoid, planted: reading the seams back must catch it."""
     path, old = Path(f"planted{suffix}"), np.arange(1.0, 2001)
     save(path, ms.distribute(old))
-    with mock.patch("mpishard.io._single_file._open_to_share", lambda path: FileIO(path, "r+")):
+    with mock.patch("mpishard.io._formats._single_file._open_to_share", lambda path: FileIO(path, "r+")):
         for _ in range(saves // 5):
             try:
                 save(path, ms.distribute(-old))

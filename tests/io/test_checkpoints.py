@@ -154,7 +154,7 @@ def test_a_save_deletes_only_the_earlier_checkpoint(folder, on_root):
 
 
 def test_a_save_that_is_overtaken_leaves_the_later_one_its_arrays(folder, on_root):
-    from mpishard.io._manifest import clear_for_save
+    from mpishard.io._checkpoints._manifest import clear_for_save
 
     (later := folder / "arrays-0123456789abcdef").mkdir(exist_ok=True)
     with pytest.raises(OSError, match="a later save to the same place has taken over"):

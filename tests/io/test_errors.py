@@ -390,7 +390,7 @@ def test_bad_arguments(folder, refused):
 
 @pytest.mark.parametrize("extension", [".h5", ".zarr"])
 def test_of_two_overlapping_saves_the_earlier_fails(extension, mesh, folder, monkeypatch):
-    from mpishard.io import _single_file, _zarr
+    from mpishard.io._formats import _single_file, _zarr
 
     path, module = folder / f"x{extension}", _zarr if extension == ".zarr" else _single_file
     write_array = module.write_array

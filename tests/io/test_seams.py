@@ -9,7 +9,7 @@ import pytest
 
 import mpishard as ms
 from mpishard import io
-from mpishard.io import _single_file
+from mpishard.io._formats import _single_file
 from tests.io import formats
 from tests.io.formats import assert_loaded, contents, name_in
 
@@ -61,7 +61,7 @@ def test_a_stale_page_written_back_fails_the_save(extension, lost, mesh, folder,
 
 
 def test_a_zarr_chunk_that_never_arrives_fails_the_save(mesh, folder, on_root, monkeypatch):
-    from mpishard.io import _zarr
+    from mpishard.io._formats import _zarr
 
     path, write_array = folder / "x.zarr", _zarr.write_array
     on_root(formats.write, path, a=WHOLE[:12])

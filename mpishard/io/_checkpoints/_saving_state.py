@@ -20,12 +20,9 @@ from mpishard._device.arrays import as_array, device_of
 from mpishard._engine.agreement import agreed, check_same_everywhere, check_same_request, from_root
 from mpishard._layout.layout import Layout, on_one_rank, replicated
 from mpishard._layout.requests import layout_for
-from mpishard.io import _npy
 from mpishard.io._access import Access, PathLike, as_path
-from mpishard.io._caches import reopen_along
-from mpishard.io._crc import RunningCrc, combined
-from mpishard.io._flat import FlatArray, read_at, size_of
-from mpishard.io._manifest import (
+from mpishard.io._checkpoints._crc import RunningCrc, combined
+from mpishard.io._checkpoints._manifest import (
     MANIFEST,
     clear_for_save,
     file_name,
@@ -34,10 +31,7 @@ from mpishard.io._manifest import (
     read_manifest,
     remove_arrays,
 )
-from mpishard.io._progress import Bar, progress_bar
-from mpishard.io._replace import fill, replacing_file, sync
-from mpishard.io._single_file import write_file
-from mpishard.io._state import (
+from mpishard.io._checkpoints._state import (
     Entry,
     Key,
     NestedPlacements,
@@ -50,8 +44,14 @@ from mpishard.io._state import (
     saved_layout,
     spelled,
 )
+from mpishard.io._checkpoints._values import is_from_ml_dtypes, ml_dtype
+from mpishard.io._formats import _npy
+from mpishard.io._formats._flat import FlatArray, read_at, size_of
+from mpishard.io._formats._single_file import write_file
+from mpishard.io._node_caches import reopen_along
+from mpishard.io._progress import Bar, progress_bar
+from mpishard.io._replace import fill, replacing_file, sync
 from mpishard.io._transfer import open_everywhere, read_array, shape_of
-from mpishard.io._values import is_from_ml_dtypes, ml_dtype
 from mpishard.io._versions import load_one_version
 
 

@@ -9,7 +9,7 @@ import h5py  # type: ignore[import-untyped]
 import numpy as np
 
 from mpishard._layout.boxes import Box, Shape, box_shape
-from mpishard.io._hdf5_legacy import filters_of
+from mpishard.io._formats._hdf5_legacy import filters_of
 from mpishard.io._stored import HostArray
 from mpishard.io._tiles import Tiling
 

@@ -16,16 +16,10 @@ from mpishard._array.distarray import DistArray
 from mpishard._device.interface import DType
 from mpishard._layout.boxes import Box, slices_within, whole_box
 from mpishard.io._access import Access
-from mpishard.io._caches import reopen
-from mpishard.io._flat import check_holds, open_regular, read_at
-from mpishard.io._packing import Packing
-from mpishard.io._progress import Bar
-from mpishard.io._replace import check_not_overtaken, real_path, replacing_folder, swap, sync
-from mpishard.io._stored import HostArray, Sink, Source, check_fixed_size, default_name, name_to_load, unknown_name
-from mpishard.io._tiles import Tiling
-from mpishard.io._transfer import write_array
-from mpishard.io._trials import packed_if_exact, survives
-from mpishard.io._zarr_legacy import (
+from mpishard.io._formats._flat import check_holds, open_regular, read_at
+from mpishard.io._formats._packing import Packing
+from mpishard.io._formats._trials import packed_if_exact, survives
+from mpishard.io._formats._zarr_legacy import (
     EVERY_CHUNK,
     Legacy,
     Rehearsal,
@@ -34,7 +28,7 @@ from mpishard.io._zarr_legacy import (
     fresh_settings,
     packing_attributes,
 )
-from mpishard.io._zarr_tree import (
+from mpishard.io._formats._zarr_tree import (
     Node,
     array_names,
     checked_parts,
@@ -46,6 +40,12 @@ from mpishard.io._zarr_tree import (
     root_of,
     unconsolidated,
 )
+from mpishard.io._node_caches import reopen
+from mpishard.io._progress import Bar
+from mpishard.io._replace import check_not_overtaken, real_path, replacing_folder, swap, sync
+from mpishard.io._stored import HostArray, Sink, Source, check_fixed_size, default_name, name_to_load, unknown_name
+from mpishard.io._tiles import Tiling
+from mpishard.io._transfer import write_array
 
 _BLOSC_LENGTH_AT = 12  # where the header of a Blosc buffer gives the buffer's length
 

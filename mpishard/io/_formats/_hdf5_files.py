@@ -11,7 +11,7 @@ from typing import Any
 
 import h5py  # type: ignore[import-untyped]
 
-from mpishard.io._flat import size_of, write_at
+from mpishard.io._formats._flat import size_of, write_at
 
 
 def opened(path: Path) -> Any:

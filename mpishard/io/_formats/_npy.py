@@ -12,9 +12,9 @@ from mpishard._array.distarray import DistArray
 from mpishard._device.interface import DType
 from mpishard._layout.boxes import Shape
 from mpishard.io._access import Access
-from mpishard.io._flat import FlatArray, check_holds, fingerprint, open_regular, read_at, write_at
+from mpishard.io._formats._flat import FlatArray, check_holds, fingerprint, open_regular, read_at, write_at
+from mpishard.io._formats._single_file import save_file
 from mpishard.io._progress import Bar
-from mpishard.io._single_file import save_file
 from mpishard.io._stored import check_fixed_size
 
 # Headers are parsed as Python literals, which is not safe at every size. NumPy's own default is too low for the

@@ -18,14 +18,22 @@ from mpishard._array.distarray import DistArray
 from mpishard._device.interface import DType
 from mpishard._layout.boxes import Box, Shape
 from mpishard.io._access import Access
-from mpishard.io._flat import check_holds, copy_bytes, fingerprint, open_regular, size_of
-from mpishard.io._hdf5_chunks import Index, Model, make_room, store, uncompressed
-from mpishard.io._hdf5_files import check_not_being_written, editing, opened
-from mpishard.io._hdf5_legacy import LOSSLESS_FILTERS, can_stay, dtype_of, filters_of, make_dataset, packing_attributes
-from mpishard.io._packing import Packing, reusable_packing
+from mpishard.io._formats._flat import check_holds, copy_bytes, fingerprint, open_regular, size_of
+from mpishard.io._formats._hdf5_chunks import Index, Model, make_room, store, uncompressed
+from mpishard.io._formats._hdf5_files import check_not_being_written, editing, opened
+from mpishard.io._formats._hdf5_legacy import (
+    LOSSLESS_FILTERS,
+    can_stay,
+    dtype_of,
+    filters_of,
+    make_dataset,
+    packing_attributes,
+)
+from mpishard.io._formats._packing import Packing, reusable_packing
+from mpishard.io._formats._single_file import write_file
+from mpishard.io._formats._trials import packed_if_exact, survives
 from mpishard.io._progress import Bar
 from mpishard.io._replace import real_path, replacing_file
-from mpishard.io._single_file import write_file
 from mpishard.io._stored import (
     HostArray,
     Source,
@@ -36,7 +44,6 @@ from mpishard.io._stored import (
     unknown_name,
 )
 from mpishard.io._transfer import write_through_root
-from mpishard.io._trials import packed_if_exact, survives
 
 _BITSHUFFLE = 32008  # lossless too, but its parameters do not carry over to a new dataset
 

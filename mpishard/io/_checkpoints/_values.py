@@ -11,7 +11,7 @@ from numpy.lib.format import descr_to_dtype
 
 from mpishard._device.interface import DType
 from mpishard.io._access import optional
-from mpishard.io._npy import description_of
+from mpishard.io._formats._npy import description_of
 
 _BIT_GENERATORS = {"PCG64": np.random.PCG64, "PCG64DXSM": np.random.PCG64DXSM}
 

@@ -17,9 +17,16 @@ from zarr.storage import MemoryStore, StorePath
 
 from mpishard._device.interface import DType
 from mpishard._layout.boxes import Shape
-from mpishard.io._packing import ATTRIBUTES, Packing, converted, is_same_type, retyped_attributes, reusable_packing
+from mpishard.io._formats._packing import (
+    ATTRIBUTES,
+    Packing,
+    converted,
+    is_same_type,
+    retyped_attributes,
+    reusable_packing,
+)
+from mpishard.io._formats._zarr_tree import METADATA_FILES, Node, attributes_at, quietly
 from mpishard.io._stored import HostArray
-from mpishard.io._zarr_tree import METADATA_FILES, Node, attributes_at, quietly
 
 # Else Zarr leaves out the chunks that compare equal to the fill value, and some of those differ in their bits.
 EVERY_CHUNK = {"array.write_empty_chunks": True}

@@ -10,12 +10,12 @@ from typing import TypeAlias
 from mpishard._array.distarray import DistArray
 from mpishard._device.interface import DType
 from mpishard.io._access import Access
-from mpishard.io._caches import cache_of, forget_pages
-from mpishard.io._crc import RunningCrc
-from mpishard.io._flat import FlatArray, read_at, reserve, size_of
+from mpishard.io._checkpoints._crc import RunningCrc
+from mpishard.io._formats._flat import FlatArray, read_at, reserve, size_of
+from mpishard.io._formats._seams import Seams, seam_width
+from mpishard.io._node_caches import cache_of, forget_pages
 from mpishard.io._progress import Bar
 from mpishard.io._replace import check_not_overtaken, real_path, replacing_file
-from mpishard.io._seams import Seams, seam_width
 from mpishard.io._transfer import write_array
 
 # Given the new file, writes all but the array, leaves the file at its full size, and returns the offset of the gap.

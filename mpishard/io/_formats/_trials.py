@@ -12,7 +12,7 @@ from mpishard._layout.boxes import Box, Shape
 from mpishard._layout.layout import box_of
 from mpishard._primitives.arguments import resolve_partial
 from mpishard.io._access import Access
-from mpishard.io._packing import Packing, is_same_type
+from mpishard.io._formats._packing import Packing, is_same_type
 from mpishard.io._progress import Bar
 from mpishard.io._stored import HostArray, Sink
 from mpishard.io._tiles import Tiling, own_tiles

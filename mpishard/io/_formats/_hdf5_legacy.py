@@ -12,7 +12,7 @@ import numpy as np
 
 from mpishard._device.interface import DType
 from mpishard._layout.boxes import Shape
-from mpishard.io._packing import ATTRIBUTES, converted, is_packed, is_same_type, retyped_attributes
+from mpishard.io._formats._packing import ATTRIBUTES, converted, is_packed, is_same_type, retyped_attributes
 
 # Deflate, shuffle, Fletcher-32, SZIP, bzip2, LZF, Blosc, LZ4 and Zstandard give back any bytes, in any chunks.
 LOSSLESS_FILTERS = {1, 2, 3, 4, 307, 32000, 32001, 32004, 32015}

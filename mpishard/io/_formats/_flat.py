@@ -18,8 +18,8 @@ import numpy as np
 
 from mpishard._device.interface import DType
 from mpishard._layout.boxes import Box, Shape, flat_offset, whole_box
-from mpishard.io._crc import RunningCrc
-from mpishard.io._seams import Seams
+from mpishard.io._checkpoints._crc import RunningCrc
+from mpishard.io._formats._seams import Seams
 from mpishard.io._stored import HostArray, Sink, Source
 
 _COPY_BYTES = 4 << 20

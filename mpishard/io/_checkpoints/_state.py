@@ -13,7 +13,7 @@ from mpishard._layout.boxes import Shape
 from mpishard._layout.layout import Layout, placements_of
 from mpishard._layout.placements import Owned, Partial, Placement, Replicate, Shard
 from mpishard._layout.requests import Placements, layout_for
-from mpishard.io._values import put_together, taken_apart
+from mpishard.io._checkpoints._values import put_together, taken_apart
 
 Key: TypeAlias = tuple[Hashable, ...]  # the way from the state to one of its values
 Entry: TypeAlias = dict[str, Any]

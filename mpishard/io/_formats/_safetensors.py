@@ -20,10 +20,10 @@ from safetensors import SafetensorError, safe_open
 from mpishard._array.distarray import DistArray
 from mpishard._device.interface import DType
 from mpishard.io._access import Access
-from mpishard.io._caches import refresh
-from mpishard.io._flat import FlatArray, copy_bytes, fingerprint, open_regular, read_at, size_of, write_at
+from mpishard.io._formats._flat import FlatArray, copy_bytes, fingerprint, open_regular, read_at, size_of, write_at
+from mpishard.io._formats._single_file import save_file
+from mpishard.io._node_caches import refresh
 from mpishard.io._progress import Bar
-from mpishard.io._single_file import save_file
 from mpishard.io._stored import default_name, name_to_load
 
 _METADATA = "__metadata__"

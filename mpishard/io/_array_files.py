@@ -16,8 +16,8 @@ from mpishard._comm.monitor.calls import stack_level_of_user
 from mpishard._engine.agreement import agreed, from_each
 from mpishard._layout.requests import Placements, layout_for
 from mpishard.io._access import Access, PathLike, as_path, optional
-from mpishard.io._caches import refresh
-from mpishard.io._packing import Unpacked, is_packed, is_same_type
+from mpishard.io._formats._packing import Unpacked, is_packed, is_same_type
+from mpishard.io._node_caches import refresh
 from mpishard.io._progress import Bar, progress_bar
 from mpishard.io._stored import Source
 from mpishard.io._transfer import open_everywhere, read_array, shape_of
@@ -43,7 +43,7 @@ class _Format(NamedTuple):
     def module(self) -> _FormatModule:
         for package in self.packages:
             optional(package, self.name)
-        return cast(_FormatModule, importlib.import_module(f"mpishard.io._{self.name}"))
+        return cast(_FormatModule, importlib.import_module(f"mpishard.io._formats._{self.name}"))
 
 
 _FORMATS = (

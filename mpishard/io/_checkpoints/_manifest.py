@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mpishard.io._caches import refresh
-from mpishard.io._flat import open_regular
+from mpishard.io._checkpoints._state import version_needed
+from mpishard.io._formats._flat import open_regular
+from mpishard.io._node_caches import refresh
 from mpishard.io._replace import check_not_overtaken, new_token
-from mpishard.io._state import version_needed
 
 MANIFEST = "manifest.json"
 

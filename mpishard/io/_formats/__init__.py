@@ -1,0 +1,1 @@
+"""The file formats, each imported only when a file needs it."""
