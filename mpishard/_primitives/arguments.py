@@ -1,6 +1,7 @@
 """What every operation does first: taking its arguments."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -14,6 +15,9 @@ from mpishard._engine.agreement import check_same_everywhere
 from mpishard._engine.relayout import summed_along
 from mpishard._layout.layout import is_replicated, replicated
 from mpishard._settings import settings
+
+ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 untyped_np: Any = np  # for calls that NumPy hands back to us, where its type stubs promise an ndarray
 _SMALL_ARGUMENT_BYTES = 64 << 10  # gathered whatever the limit, as they are no more than options

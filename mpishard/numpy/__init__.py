@@ -17,21 +17,18 @@ from mpishard.numpy._creation import (
     asarray,
     ascontiguousarray,
     empty,
-    empty_like,
     eye,
     from_dlpack,
     full,
-    full_like,
     identity,
     linspace,
     load,
     logspace,
     ones,
-    ones_like,
     zeros,
-    zeros_like,
 )
 from mpishard.numpy._grids import fromfunction, indices, meshgrid, mgrid
+from mpishard.numpy._prototypes import empty_like, full_like, ones_like, zeros_like
 
 __all__ = [
     "arange",

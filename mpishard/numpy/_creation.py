@@ -5,7 +5,7 @@ import operator
 import os
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 
@@ -110,38 +110,33 @@ def full(
 
 
 @plain_on_blocks
-def zeros(shape: Any, dtype: Any = None, order: str = "C", **where: Any) -> DistArray:
+def zeros(
+    shape: Any,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    device: str | None = None,
+    like: object = None,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+) -> DistArray:
     """As `numpy.zeros`, with `mesh=` and `placements=`. Local, once the mesh exists."""
-    return full(shape, np.zeros((), dtype), order=order, **where)
+    return full(shape, np.zeros((), dtype), order=order, device=device, like=like, mesh=mesh, placements=placements)
 
 
 @plain_on_blocks
-def ones(shape: Any, dtype: Any = None, order: str = "C", **where: Any) -> DistArray:
+def ones(
+    shape: Any,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    device: str | None = None,
+    like: object = None,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+) -> DistArray:
     """As `numpy.ones`, with `mesh=` and `placements=`. Local, once the mesh exists."""
-    return full(shape, np.ones((), dtype), order=order, **where)
-
-
-def _like(numpy_form: Any, make: Callable[..., DistArray], values: int) -> Callable[..., DistArray]:
-    """`values` is the number of arguments between the prototype and the dtype."""
-
-    def like(
-        a: Any, *args: Any, mesh: DeviceMesh | None = None, placements: Placements = None, **options: Any
-    ) -> DistArray:
-        if isinstance(a, DistArray) and mesh is None and placements is None:
-            return numpy_form(a, *args, **options)  # type: ignore[no-any-return]
-        a = a if isinstance(a, DistArray) else as_array(a)
-        named = dict(zip(["fill_value"] * values + ["dtype", "order", "subok", "shape"], args, strict=False)) | options
-        named.pop("subok", None)
-        named |= {name: getattr(a, name) for name in ("shape", "dtype") if named.get(name) is None}
-        return make(**named, mesh=mesh or getattr(a, "mesh", None), placements=placements)
-
-    like.__name__ = like.__qualname__ = numpy_form.__name__
-    like.__doc__ = f"As `numpy.{like.__name__}`, with `mesh=` and `placements=`; by default laid out like `a`. Local."
-    return plain_on_blocks(like)
-
-
-empty_like, zeros_like = _like(np.empty_like, empty, 0), _like(np.zeros_like, zeros, 0)
-ones_like, full_like = _like(np.ones_like, ones, 0), _like(np.full_like, full, 1)
+    return full(shape, np.ones((), dtype), order=order, device=device, like=like, mesh=mesh, placements=placements)
 
 
 @plain_on_blocks
@@ -188,20 +183,55 @@ def array(
 
 
 @plain_on_blocks
-def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None, **where: Any) -> DistArray:
+def asarray(
+    a: Any,
+    dtype: Any = None,
+    order: Any = None,
+    *,
+    copy: bool | None = None,
+    subok: bool = False,
+    ndmin: int = 0,
+    device: str | None = None,
+    like: object = None,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+) -> DistArray:
     """As `numpy.asarray`, with `mesh=` and `placements=`. Plain data is copied. Collective."""
-    return array(a, dtype, copy=copy, order=order, **where)
+    return array(
+        a,
+        dtype,
+        copy=copy,
+        order=order,
+        subok=subok,
+        ndmin=ndmin,
+        device=device,
+        like=like,
+        mesh=mesh,
+        placements=placements,
+    )
 
 
 asanyarray = asarray
 
 
 @plain_on_blocks
-def ascontiguousarray(a: Any, dtype: Any = None, **where: Any) -> DistArray:
+def ascontiguousarray(
+    a: Any,
+    dtype: Any = None,
+    *,
+    subok: bool = False,
+    device: str | None = None,
+    like: object = None,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+) -> DistArray:
     """A copy whose shards are C-ordered. Collective."""
     is_its_own = is_array(a) and a.flags.c_contiguous
-    result = array(a, dtype, copy=None if is_its_own else True, order="C", ndmin=1, **where)
-    if isinstance(a, DistArray) and result.dtype == a.dtype and not where:
+    copy = None if is_its_own else True
+    result = array(
+        a, dtype, copy=copy, order="C", subok=subok, ndmin=1, device=device, like=like, mesh=mesh, placements=placements
+    )
+    if isinstance(a, DistArray) and result.dtype == a.dtype and device is None and mesh is None and placements is None:
         is_dense = a._local.flags.c_contiguous or detached.may_be_reordered(a._local)
         if holds_everywhere(a._mesh, is_dense, a._layout):
             detached.mark(result, a._local, "ascontiguousarray")
@@ -209,9 +239,33 @@ def ascontiguousarray(a: Any, dtype: Any = None, **where: Any) -> DistArray:
 
 
 @plain_on_blocks
-def from_dlpack(x: Any, /, *, copy: bool | None = None, **where: Any) -> DistArray:
+def from_dlpack(
+    x: Any,
+    /,
+    *,
+    copy: bool | None = None,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    device: str | None = None,
+    like: object = None,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+) -> DistArray:
     """As `numpy.from_dlpack`, for an array that every rank has. It is copied. Collective."""
-    return array(x, copy=copy, **where)
+    return array(
+        x,
+        dtype,
+        copy=copy,
+        order=order,
+        subok=subok,
+        ndmin=ndmin,
+        device=device,
+        like=like,
+        mesh=mesh,
+        placements=placements,
+    )
 
 
 @plain_on_blocks
@@ -296,12 +350,20 @@ def logspace(
     base: Any = 10.0,
     dtype: Any = None,
     axis: int = 0,
-    **where: Any,
+    *,
+    device: str | None = None,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+    **options: Any,
 ) -> Any:
     """As `numpy.logspace`, with `mesh=` and `placements=`. Local, once the mesh exists."""
     if np.ndim(base):
-        return array(np.logspace(on_host(start), on_host(stop), num, endpoint, on_host(base), dtype, axis), **where)
-    powers: Any = np.power(base, linspace(start, stop, num, endpoint, axis=axis, **where))
+        whole = np.logspace(on_host(start), on_host(stop), num, endpoint, on_host(base), dtype, axis)
+        return array(whole, device=device, mesh=mesh, placements=placements, **options)
+    exponents = linspace(
+        start, stop, num, endpoint, axis=axis, device=device, mesh=mesh, placements=placements, **options
+    )
+    powers: DistArray = untyped_np.power(base, exponents)
     return powers if dtype is None else powers.astype(dtype, copy=False)
 
 
@@ -324,18 +386,32 @@ def eye(
 
 
 @plain_on_blocks
-def identity(n: int, dtype: Any = None, **where: Any) -> DistArray:
+def identity(
+    n: int,
+    dtype: Any = None,
+    *,
+    M: int | None = None,
+    k: int = 0,
+    order: str = "C",
+    device: str | None = None,
+    like: object = None,
+    mesh: DeviceMesh | None = None,
+    placements: Placements = None,
+) -> DistArray:
     """As `numpy.identity`, with `mesh=` and `placements=`. Local, once the mesh exists."""
-    return eye(n, dtype=dtype, **where)
+    return eye(n, M, k, dtype, order, device=device, like=like, mesh=mesh, placements=placements)
 
 
 def load(
     file: Any,
     mmap_mode: Any = None,
-    *args: Any,
+    allow_pickle: bool = False,
+    fix_imports: bool = True,
+    encoding: Literal["ASCII", "latin1", "bytes"] = "ASCII",
+    *,
+    max_header_size: int = 10000,
     mesh: DeviceMesh | None = None,
     placements: Placements = None,
-    **options: Any,
 ) -> Any:
     """A `.npy` file as a DistArray, each rank reading its part; anything else as `numpy.load` does. Collective."""
     if isinstance(file, (str, os.PathLike)) and os.fspath(file).lower().endswith(".npy"):
@@ -345,4 +421,4 @@ def load(
                 "reach the file; leave it out, and save the changed array with np.save"
             )
         return io.load(file, mesh=mesh, placements=placements)
-    return np.load(file, mmap_mode, *args, **options)
+    return np.load(file, mmap_mode, allow_pickle, fix_imports, encoding, max_header_size=max_header_size)

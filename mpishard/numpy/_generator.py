@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from inspect import Parameter, Signature, signature
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from mpishard._primitives.flat_order import copy_flat, reshaped
 from mpishard._primitives.writing import assign
 from mpishard._settings import settings
 from mpishard.numpy._creation import built
+
+T = TypeVar("T")
 
 _BLOCK = 1 << 15  # elements of the flat index that share a stream. Part of the streams' definition: never change it.
 _Draw = Callable[[Array, int], None]  # fills a vector with the elements from a flat index on
@@ -67,9 +70,9 @@ def _shape_of(size: Any, *parameters: Any) -> tuple[int, ...] | None:
     return as_shape(size)
 
 
-def _near(where: dict[str, Any], *arrays: Any) -> dict[str, Any]:
-    """`where`, with the mesh of any DistArray among `arrays` as the default."""
-    return {"mesh": next((x.mesh for x in arrays if isinstance(x, DistArray)), None)} | where
+def _near(mesh: DeviceMesh | None, *arrays: object) -> DeviceMesh | None:
+    """`mesh`, or else that of any DistArray among `arrays`."""
+    return mesh or next((x.mesh for x in arrays if isinstance(x, DistArray)), None)
 
 
 def _filled(result: DistArray, out: DistArray | None) -> DistArray:
@@ -148,35 +151,72 @@ class Generator:
         return _filled(result, out)
 
     @public_call
-    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, **where: Any) -> Any:
+    def uniform(
+        self,
+        low: Any = 0.0,
+        high: Any = 1.0,
+        size: Any = None,
+        *,
+        dtype: Any = np.float64,
+        out: Any = None,
+        mesh: DeviceMesh | None = None,
+        placements: Placements = None,
+    ) -> Any:
         if (shape := _shape_of(size, low, high)) is None:
             return self._serial.uniform(on_host(low), on_host(high))
         if not np.all(np.isfinite(width := np.subtract(high, low, dtype=float))):
             raise OverflowError("high - low range exceeds valid bounds")
         if np.any(width < 0):
             raise ValueError("high - low < 0")
-        return _scaled(self.random(shape, **_near(where, low, high)), width, low)
+        return _scaled(self.random(shape, dtype, out, mesh=_near(mesh, low, high), placements=placements), width, low)
 
     @public_call
-    def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Any = None, **where: Any) -> Any:
+    def standard_normal(
+        self,
+        size: Any = None,
+        dtype: Any = np.float64,
+        out: Any = None,
+        *,
+        mesh: DeviceMesh | None = None,
+        placements: Placements = None,
+    ) -> Any:
         if out is not None:
-            size, where = out.shape if size is None else size, {"mesh": out.mesh} | where
-        return _filled(self._in_blocks("standard_normal", {}, size, {"dtype": dtype}, **where), out)
+            size, mesh = out.shape if size is None else size, mesh or out.mesh
+        return _filled(self._in_blocks("standard_normal", {}, size, {"dtype": dtype}, mesh, placements), out)
 
     @public_call
-    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, **where: Any) -> Any:
+    def normal(
+        self,
+        loc: Any = 0.0,
+        scale: Any = 1.0,
+        size: Any = None,
+        *,
+        dtype: Any = np.float64,
+        out: Any = None,
+        mesh: DeviceMesh | None = None,
+        placements: Placements = None,
+    ) -> Any:
         if (shape := _shape_of(size, loc, scale)) is None:
             return self._serial.normal(on_host(loc), on_host(scale))
         if np.any(np.less(scale, 0)):
             raise ValueError("scale < 0")
-        return _scaled(self.standard_normal(shape, **_near(where, loc, scale)), scale, loc)
+        values = self.standard_normal(shape, dtype, out, mesh=_near(mesh, loc, scale), placements=placements)
+        return _scaled(values, scale, loc)
 
     @public_call
     def integers(
-        self, low: Any, high: Any = None, size: Any = None, dtype: Any = np.int64, endpoint: bool = False, **where: Any
+        self,
+        low: Any,
+        high: Any = None,
+        size: Any = None,
+        dtype: Any = np.int64,
+        endpoint: bool = False,
+        *,
+        mesh: DeviceMesh | None = None,
+        placements: Placements = None,
     ) -> Any:
         bounds = {"low": 0, "high": low} if high is None else {"low": low, "high": high}
-        return self._in_blocks("integers", bounds, size, {"dtype": dtype, "endpoint": endpoint}, **where)
+        return self._in_blocks("integers", bounds, size, {"dtype": dtype, "endpoint": endpoint}, mesh, placements)
 
     def permutation(self, x: Any, axis: int = 0) -> Any:
         """NumPy's values; every rank draws the whole order. For an integer, the result is a plain array."""
@@ -263,9 +303,13 @@ class Generator:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name in _MULTIVARIATE:
-            return lambda *args, **options: getattr(self._serial, name)(
-                *map(on_host, args), **{key: on_host(value) for key, value in options.items()}
-            )
+
+            def whole(*args: object, **options: object) -> Any:
+                return getattr(self._serial, name)(
+                    *map(on_host, args), **{key: on_host(value) for key, value in options.items()}
+                )
+
+            return presented_as(name, whole)
         if name not in _PARAMETERS:
             raise AttributeError(f"'Generator' object has no attribute {name!r}")
 
@@ -280,8 +324,27 @@ class Generator:
                 size, mesh = out.shape if size is None else size, mesh or out.mesh
             return _filled(self._in_blocks(name, parameters, size, named, mesh, placements), out)
 
-        distribution.__name__ = name
-        return public_call(distribution)
+        return public_call(presented_as(name, distribution))
+
+
+def presented_as(name: str, function: Callable[..., T]) -> Callable[..., T]:
+    """`function`, which `help` then shows with the name and the parameters of the generator's method `name`."""
+    function.__name__ = name
+    vars(function)["__signature__"] = _signature_of(name)
+    return function
+
+
+@cache
+def _signature_of(name: str) -> Signature | None:
+    try:
+        _, *parameters = signature(vars(Generator).get(name) or getattr(np.random.Generator, name)).parameters.values()
+    except ValueError:  # a NumPy that was compiled without signatures
+        return None
+    if name in _PARAMETERS:
+        by_position = {*_PARAMETERS[name].split(), "size", "dtype"}
+        parameters = [each if each.name in by_position else each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
+        parameters += [Parameter(extra, Parameter.KEYWORD_ONLY, default=None) for extra in ("mesh", "placements")]
+    return Signature(parameters)
 
 
 def _stream(key: list[int], first: int) -> np.random.Generator:

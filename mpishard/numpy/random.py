@@ -6,11 +6,18 @@ The module's own functions, such as `rand`, draw from one shared `Generator`, no
 from typing import Any as _Any
 
 import numpy as _numpy
+from numpy.typing import DTypeLike as _DTypeLike
 
+from mpishard._array.distarray import DistArray as _DistArray
+from mpishard._array.methods import Operand as _Operand
+from mpishard._comm.mesh import DeviceMesh as _DeviceMesh
 from mpishard._comm.mesh import mesh_or_default as _mesh_or_default
 from mpishard._engine.agreement import from_root as _from_root
+from mpishard._layout.requests import Placements as _Placements
+from mpishard._primitives.arguments import ShapeLike as _ShapeLike
 from mpishard._settings import settings as _settings
 from mpishard.numpy._generator import Generator
+from mpishard.numpy._generator import presented_as as _presented_as
 
 __all__ = ["Generator", "default_rng", "rand", "randint", "randn", "random_sample", "seed"]
 _shared: list[Generator] = []
@@ -42,24 +49,52 @@ def _generator() -> Generator:
     return _shared[0]
 
 
-def rand(*shape: int, **where: _Any) -> _Any:
+def rand(
+    *shape: int,
+    dtype: _DTypeLike | None = _numpy.float64,
+    out: _DistArray | None = None,
+    mesh: _DeviceMesh | None = None,
+    placements: _Placements = None,
+) -> _Any:
     """Uniform values in [0, 1). Collective."""
-    return _generator().random(shape or None, **where)
+    return _generator().random(shape or None, dtype, out, mesh=mesh, placements=placements)
 
 
-def randn(*shape: int, **where: _Any) -> _Any:
+def randn(
+    *shape: int,
+    dtype: _DTypeLike | None = _numpy.float64,
+    out: _DistArray | None = None,
+    mesh: _DeviceMesh | None = None,
+    placements: _Placements = None,
+) -> _Any:
     """Standard normal values. Collective."""
-    return _generator().standard_normal(shape or None, **where)
+    return _generator().standard_normal(shape or None, dtype, out, mesh=mesh, placements=placements)
 
 
-def randint(low: _Any, high: _Any = None, size: _Any = None, dtype: _Any = int, **where: _Any) -> _Any:
+def randint(
+    low: _Operand,
+    high: "_Operand | None" = None,
+    size: _ShapeLike | None = None,
+    dtype: _DTypeLike = int,
+    *,
+    endpoint: bool = False,
+    mesh: _DeviceMesh | None = None,
+    placements: _Placements = None,
+) -> _Any:
     """Integers from `low` up to but not including `high`. Collective."""
-    return _generator().integers(low, high, size, dtype, **where)
+    return _generator().integers(low, high, size, dtype, endpoint=endpoint, mesh=mesh, placements=placements)
 
 
-def random_sample(size: _Any = None, **where: _Any) -> _Any:
+def random_sample(
+    size: _ShapeLike | None = None,
+    *,
+    dtype: _DTypeLike | None = _numpy.float64,
+    out: _DistArray | None = None,
+    mesh: _DeviceMesh | None = None,
+    placements: _Placements = None,
+) -> _Any:
     """Uniform values in [0, 1). Collective."""
-    return _generator().random(size, **where)
+    return _generator().random(size, dtype, out, mesh=mesh, placements=placements)
 
 
 def __getattr__(name: str) -> _Any:
@@ -74,4 +109,4 @@ def __getattr__(name: str) -> _Any:
             f"mpishard.numpy.random has no {name}, which belongs to NumPy's legacy stream; use default_rng, whose "
             "bit_generator.state can be stored and restored"
         )
-    return lambda *args, **options: getattr(_generator(), name)(*args, **options)
+    return _presented_as(name, lambda *args, **options: getattr(_generator(), name)(*args, **options))
