@@ -1,9 +1,11 @@
 """Ghost cells, for compiled kernels."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.methods import Operand
 from mpishard._array.provenance import as_call
 from mpishard._device.interface import Array
 from mpishard._engine.neighbourhood import Neighbourhood
@@ -26,12 +28,12 @@ class Halo:
 
     __module__ = "mpishard"
 
-    def __init__(self, x: DistArray, width: Any, mode: str | Sequence[str], constant_values: Any = 0) -> None:
+    def __init__(self, x: DistArray, width: Operand, mode: str | Sequence[str], constant_values: Operand = 0) -> None:
         if not isinstance(x, DistArray):
             raise TypeError(f"Halo takes a DistArray, not {type(x).__name__}; make one with distribute or from_local")
         self._array = as_call("Halo", self._set_up, (x, width, mode, constant_values))
 
-    def _set_up(self, x: DistArray, width: Any, mode: str | Sequence[str], constant_values: Any) -> DistArray:
+    def _set_up(self, x: DistArray, width: Operand, mode: str | Sequence[str], constant_values: Operand) -> DistArray:
         x, borders = resolve_partial(x), borders_for(width, mode, x.shape)
         mesh, layout, mine = x._mesh, x._layout, box_of(x._layout, x._mesh._rank)
         reach = tuple((-border.before, border.after) for border in borders)

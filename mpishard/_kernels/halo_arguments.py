@@ -1,11 +1,14 @@
 """What users say of a halo: its widths, and what lies beyond the array's ends."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mpishard._array.distarray import DistArray
+from mpishard._array.methods import Operand
 from mpishard._layout.halo_plans import MODES, Border
 from mpishard._layout.placements import as_integer
 from mpishard._primitives.arguments import as_replicated, pairs_for_axes
@@ -34,7 +37,7 @@ def borders_for(widths: Any, modes: str | Sequence[str], shape: tuple[int, ...])
     return tuple(borders)
 
 
-def constants_for(values: Any, x: DistArray, borders: Sequence[Border]) -> list[list[Any]]:
+def constants_for(values: Operand, x: DistArray, borders: Sequence[Border]) -> list[list[Any]]:
     if all(border.mode != "constant" for border in borders):
         return []
     pairs = [pair.astype(x.dtype) for pair in pairs_for_axes(values, x.ndim)]

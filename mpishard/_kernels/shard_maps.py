@@ -1,5 +1,7 @@
 """A user's function on aligned shards."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,7 +21,7 @@ from mpishard._settings import overridden
 
 
 @public_call
-def map_shards(func: Callable[..., Any], *arrays: Any) -> Any:
+def map_shards(func: Callable[..., Any], *arrays: object) -> Any:
     """Call `func` on each rank's shards, and make its result, or each of a tuple of results, a DistArray. Collective.
 
     The arrays are first aligned with the first one that is split: the same axes, counted from 0, are split in the
@@ -84,7 +86,7 @@ def _aligned_shard(array: Any, pattern: Layout, mesh: DeviceMesh) -> Any:
     return read_only_view(shard)  # a write would be lost, or would reach only this rank's copy
 
 
-def _own_memory(result: Any, shards: Sequence[Any], mesh: DeviceMesh) -> Array:
+def _own_memory(result: object, shards: Sequence[Any], mesh: DeviceMesh) -> Array:
     if result is None:
         raise TypeError("func returned None; return an array, or work in place on x.local without map_shards")
     array = as_array(result)

@@ -1,5 +1,8 @@
 """NumPy functions with no distributed form: run on whole operands, if those are replicated or small."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,7 @@ from mpishard._array.distarray import DistArray, read_only
 from mpishard._array.registry import FALLBACK, implements
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.arrays import is_plain_array, to_host
+from mpishard._device.interface import Array
 from mpishard._layout.layout import is_replicated
 from mpishard._primitives.arguments import as_distarray, as_replicated, mesh_of
 from mpishard._primitives.once import computed_once, map_nested
@@ -23,7 +27,7 @@ _IN_PLACE = (np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask, 
 
 
 @implements(FALLBACK)
-def on_whole_arrays(func: Any, args: Any, kwargs: dict[str, Any], reason: str = "") -> Any:
+def on_whole_arrays(func: Callable[..., Any], args: Sequence[object], kwargs: dict[str, Any], reason: str = "") -> Any:
     out = kwargs.pop("out") if isinstance(kwargs.get("out"), DistArray) else None
     found: dict[int, DistArray] = {}
     map_nested(
@@ -47,7 +51,7 @@ def on_whole_arrays(func: Any, args: Any, kwargs: dict[str, Any], reason: str = 
         host_args, host_kwargs = map_nested((args, kwargs), lambda value: wholes.get(id(value), value))
         return func(*host_args, **host_kwargs)
 
-    def delivered(value: Any) -> Any:
+    def delivered(value: object) -> Any:
         array = _replicated(value, mesh)
         for key, x in found.items():
             if isinstance(array, DistArray) and wholes[key] is not x._local and np.may_share_memory(value, wholes[key]):
@@ -63,13 +67,13 @@ def on_whole_arrays(func: Any, args: Any, kwargs: dict[str, Any], reason: str = 
     return result if out is None else to_result(as_distarray(result, mesh), out)
 
 
-def _name(func: Any) -> str:
+def _name(func: Callable[..., Any]) -> str:
     owner = getattr(func, "__self__", None)
     prefix = f"numpy.{owner.__name__}" if isinstance(owner, np.ufunc) else getattr(func, "__module__", "ndarray")
     return f"{prefix}.{func.__name__}"
 
 
-def _whole(x: DistArray, is_written_back: bool) -> Any:
+def _whole(x: DistArray, is_written_back: bool) -> Array:
     whole = to_host(x._local) if is_replicated(x._layout) else x.unshard(device="cpu")
     if not (is_written_back or (is_replicated(x._layout) and x._is_writeable)):
         whole.flags.writeable = False  # a write to a gathered copy would be lost

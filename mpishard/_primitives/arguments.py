@@ -1,12 +1,16 @@
 """What every operation does first: taking its arguments."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, Literal, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from mpishard._array.distarray import DistArray, common_mesh, wrap
+from mpishard._array.methods import Axes, Operand
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device import bridge
 from mpishard._device.arrays import as_array, is_array, to_host
@@ -23,7 +27,7 @@ untyped_np: Any = np  # for calls that NumPy hands back to us, where its type st
 _SMALL_ARGUMENT_BYTES = 64 << 10  # gathered whatever the limit, as they are no more than options
 
 
-def mesh_of(*values: Any) -> DeviceMesh:
+def mesh_of(*values: object) -> DeviceMesh:
     return common_mesh(values)
 
 
@@ -33,7 +37,7 @@ def resolve_partial(x: DistArray) -> DistArray:
     return wrap(*summed_along(x._mesh, x._local, layout, layout._partial), x._mesh) if layout._partial else x
 
 
-def plain(value: Any, mesh: DeviceMesh, dtype: Any = None) -> Array:
+def plain(value: object, mesh: DeviceMesh, dtype: DTypeLike | None = None) -> Array:
     """A plain operand as an array, wherever it lives. It must be the same on every rank."""
     array = as_array(value, dtype)
     if not array.dtype.hasobject:
@@ -41,19 +45,19 @@ def plain(value: Any, mesh: DeviceMesh, dtype: Any = None) -> Array:
     return array
 
 
-def holds_distributed(value: Any) -> bool:
+def holds_distributed(value: object) -> bool:
     """Whether `value` is a DistArray, or nested lists with one among their items."""
     if not isinstance(value, (list, tuple)):
         return isinstance(value, DistArray)
     return not {float, int}.issuperset(map(type, value)) and any(map(holds_distributed, value))
 
 
-def stacked(value: Any) -> Any:
+def stacked(value: object) -> Any:
     """Lists that hold DistArrays as one DistArray, and anything else as it is."""
     return np.stack([*map(stacked, value)]) if isinstance(value, (list, tuple)) and holds_distributed(value) else value
 
 
-def as_distarray(value: Any, mesh: DeviceMesh) -> DistArray:
+def as_distarray(value: object, mesh: DeviceMesh) -> DistArray:
     """Any operand as a DistArray without a pending sum; a plain one counts as replicated."""
     if isinstance(value, (list, tuple)):
         value = stacked(value)
@@ -62,7 +66,7 @@ def as_distarray(value: Any, mesh: DeviceMesh) -> DistArray:
     return resolve_partial(value) if isinstance(value, DistArray) else as_replicated(plain(value, mesh), mesh)
 
 
-def as_distarrays(*values: Any) -> list[DistArray]:
+def as_distarrays(*values: Operand) -> list[DistArray]:
     mesh = mesh_of(*values)
     return [as_distarray(value, mesh) for value in values]
 
@@ -73,7 +77,7 @@ def as_replicated(array: Array, mesh: DeviceMesh) -> DistArray:
     return wrap(bridge.adopt_operand(mesh._device, array), replicated(array.shape, mesh._shape), mesh)
 
 
-def on_host(value: Any) -> Any:
+def on_host(value: object) -> Any:
     """A small argument, such as a count or a list of edges, as every rank's own host value."""
     if isinstance(value, DistArray):
         if value.nbytes > max(settings().gather_limit, _SMALL_ARGUMENT_BYTES) and not is_replicated(value._layout):
@@ -86,11 +90,11 @@ def on_host(value: Any) -> Any:
     return to_host(value) if is_array(value) else value
 
 
-def axes_of(axis: Any, ndim: int) -> tuple[int, ...]:
+def axes_of(axis: Axes, ndim: int) -> tuple[int, ...]:
     return tuple(range(ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
-def pairs_for_axes(values: Any, ndim: int) -> list[Any]:
+def pairs_for_axes(values: Operand, ndim: int) -> list[Any]:
     """A (before, after) pair for each axis, from any of the forms that `np.pad` takes."""
     array = np.asarray(on_host(values))
     return list(np.broadcast_to(array if array.ndim < 3 else array.reshape(-1, 2), (ndim, 2)))

@@ -1,9 +1,11 @@
 """Work on each rank's block, and where that block lies."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._comm.mesh import DeviceMesh
@@ -16,7 +18,7 @@ from mpishard._layout.derived import split_from_lengths, with_axis
 from mpishard._layout.layout import Layout, Split, box_of, holds, local_shape, with_splits
 
 
-def empty(layout: Layout, dtype: Any, mesh: DeviceMesh) -> DistArray:
+def empty(layout: Layout, dtype: DTypeLike | None, mesh: DeviceMesh) -> DistArray:
     return wrap(allocate(mesh, layout, np.dtype(dtype)), layout, mesh)
 
 

@@ -1,5 +1,7 @@
 """Parsing what stands between the brackets."""
 
+from __future__ import annotations
+
 import operator
 from typing import Any, NamedTuple
 
@@ -21,7 +23,7 @@ class Key(NamedTuple):
     has_ellipsis: bool
 
 
-def simple_key(key: Any, shape: Shape) -> BasicKey | None:
+def simple_key(key: object, shape: Shape) -> BasicKey | None:
     """The short way, for a key of slices and of integers in range; None for any other."""
     if type(key) is not tuple:
         key = (key,)
@@ -40,7 +42,7 @@ def simple_key(key: Any, shape: Shape) -> BasicKey | None:
     return tuple(basic)
 
 
-def parse(key: Any, shape: Shape) -> Key:
+def parse(key: object, shape: Shape) -> Key:
     entries: list[Any] = [
         entry if type(entry) is slice or type(entry) is int else _normalised(entry)
         for entry in (key if type(key) is tuple else (key,))

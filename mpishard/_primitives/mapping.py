@@ -1,5 +1,7 @@
 """The driver of every elementwise operation: only what differs between the operands' layouts travels."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -8,6 +10,7 @@ import numpy as np
 
 from mpishard._array import detached
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.methods import Operand
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device import bridge
 from mpishard._device.arrays import apart_from, is_array, may_overlap
@@ -78,7 +81,7 @@ class _Operands:
     def new_block(self, dtype: DType) -> Array:
         return self.mesh._device.empty(local_shape(self.layout, self.mesh._rank), dtype)
 
-    def result(self, block: Any) -> DistArray:
+    def result(self, block: Array) -> DistArray:
         if not is_array(block):
             block = np.asarray(block)
         if block.dtype.hasobject:
@@ -87,7 +90,7 @@ class _Operands:
         return wrap(block, self.layout, self.mesh)
 
 
-def elementwise(func: Callable[..., Array], *values: Any) -> DistArray:
+def elementwise(func: Callable[..., Array], *values: object) -> DistArray:
     """`func`, which works element by element and returns one fresh array, on broadcast operands."""
     operands = _Operands(values, mesh_of(*values))
     block = None
@@ -101,7 +104,7 @@ def elementwise(func: Callable[..., Array], *values: Any) -> DistArray:
     return operands.result(block)
 
 
-def update(target: DistArray, func: Callable[..., object], *values: Any) -> None:
+def update(target: DistArray, func: Callable[..., object], *values: object) -> None:
     """`func(block, *operands)`, which writes element by element into the block of `target`."""
     check_writeable(target)
     for where, arguments in _Operands(values, mesh_of(target, *values), [target]).parts:
@@ -111,7 +114,7 @@ def update(target: DistArray, func: Callable[..., object], *values: Any) -> None
 
 
 def call_ufunc(
-    ufunc: np.ufunc, inputs: Sequence[Any], out: Sequence[Any] = (), where: Any = True, **options: Any
+    ufunc: np.ufunc, inputs: Sequence[Any], out: Sequence[Any] = (), where: Operand = True, **options: Any
 ) -> Any:
     mesh = mesh_of(*inputs, *out, where)
     if options:
@@ -188,7 +191,12 @@ def _are_aligned(outs: Sequence[Any]) -> bool:
 
 
 def _into_other_outs(
-    ufunc: np.ufunc, inputs: Sequence[Any], outs: Sequence[Any], where: Any, options: dict[str, Any], mesh: DeviceMesh
+    ufunc: np.ufunc,
+    inputs: Sequence[Any],
+    outs: Sequence[Any],
+    where: Operand,
+    options: dict[str, Any],
+    mesh: DeviceMesh,
 ) -> Any:
     """For outs that are plain, missing or laid out differently: compute apart, then fill each."""
     if not any(isinstance(value, DistArray) for value in inputs):

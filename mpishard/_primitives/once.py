@@ -1,5 +1,7 @@
 """Small results that one rank computes for all."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,7 +19,7 @@ class _Deferred(NamedTuple):
     number: int
 
 
-def map_nested(value: Any, convert: Callable[[Any], Any]) -> Any:
+def map_nested(value: object, convert: Callable[[Any], Any]) -> Any:
     """`convert` applied to everything within nested lists, tuples and dicts."""
     if isinstance(value, dict):
         return {name: map_nested(item, convert) for name, item in value.items()}
@@ -31,13 +33,13 @@ def computed_once(mesh: DeviceMesh, compute: Callable[[], Any]) -> Any:
     """Rank 0's result on every rank, arrays as replicated DistArrays: two kinds of node can disagree on a sign."""
     arrays: list[Any] = []
 
-    def deferred(value: Any) -> Any:
+    def deferred(value: object) -> Any:
         if not is_array(value):
             return value
         arrays.append(value)
         return _Deferred(len(arrays) - 1)
 
-    def delivered(value: Any) -> Any:
+    def delivered(value: object) -> Any:
         if not isinstance(value, _Deferred):
             return value
         return wrap(

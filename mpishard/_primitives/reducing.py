@@ -1,12 +1,14 @@
 """The driver of every reduction: each rank reduces its block, and the ranks that share the axes combine the results."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mpishard._array.distarray import DistArray, wrap
-from mpishard._array.methods import NO_VALUE
+from mpishard._array.methods import NO_VALUE, Out
 from mpishard._device import bridge
 from mpishard._device.arrays import packed
 from mpishard._device.interface import Array
@@ -21,7 +23,7 @@ def block_totals(x: DistArray, axes: tuple[int, ...], total: Callable[[Array], A
 
 
 def reduced_by(
-    ufunc: np.ufunc, x: DistArray, axes: tuple[int, ...], dtype: Any = None, keepdims: Any = False
+    ufunc: np.ufunc, x: DistArray, axes: tuple[int, ...], dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> DistArray:
     """`ufunc.reduce`, as a DistArray even when it is 0-d."""
     mesh, block = x._mesh, x._local
@@ -40,7 +42,7 @@ def reduced_by(
     return wrap(totals, layout, mesh)
 
 
-def loop_dtype(x: DistArray, dtype: Any, out: Any) -> Any:
+def loop_dtype(x: DistArray, dtype: DTypeLike | None, out: Out) -> DTypeLike | None:
     """The `dtype` argument that `out` implies. As NumPy's, it names neither a byte order nor a unit."""
     if dtype is None and out is not None and {x.dtype.kind, out.dtype.kind} <= {*"biufc"}:
         return np.promote_types(x.dtype, out.dtype).type

@@ -1,13 +1,17 @@
 """What every operation does last: delivering its result as NumPy does."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 
 from mpishard._array import detached
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.methods import Out
 from mpishard._device import bridge
 from mpishard._device.arrays import is_array, packed
+from mpishard._primitives.arguments import Casting
 from mpishard._primitives.writing import assign
 
 
@@ -17,14 +21,14 @@ def c_ordered(x: DistArray) -> DistArray:
     return wrap(packed(x._local).reshape(-1).reshape(x._local.shape), x._layout, x._mesh)
 
 
-def as_ordered(x: DistArray, order: Any) -> DistArray:
+def as_ordered(x: DistArray, order: str | None) -> DistArray:
     """A new array for which `order` was asked. Shards are C-ordered anyway, so views that need "F" become copies."""
     if order in ("F", "f"):
         detached.note_reordered(x._local)
     return x
 
 
-def to_result(result: DistArray, out: Any = None, casting: Any = "unsafe") -> Any:
+def to_result(result: DistArray, out: Out = None, casting: Casting = "unsafe") -> Any:
     """What NumPy returns for `result`: `out`, filled, if one was given, and a scalar in place of a 0-d array."""
     if out is None:
         return result if result._layout._shape else bridge.scalar_of(result._local)

@@ -1,5 +1,7 @@
 """Arrays that share another's memory."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -45,7 +47,7 @@ def view_of(
     return view
 
 
-def along(axis: int, index: Any) -> tuple[Any, ...]:
+def along(axis: int, index: object) -> tuple[Any, ...]:
     """The key that applies `index` to `axis`."""
     return (*[slice(None)] * axis, index)
 
@@ -64,7 +66,7 @@ def in_place_of_view(result: DistArray, x: DistArray, made_by: str) -> DistArray
     return result
 
 
-def field_view(x: DistArray, names: Any) -> DistArray:
+def field_view(x: DistArray, names: str | list[str]) -> DistArray:
     """`x["name"]`, for records."""
     model = np.empty(0, x.dtype)[names]
     layout = x._layout
@@ -79,6 +81,6 @@ def transpose(a: DistArray, axes: Sequence[int] | None = None) -> DistArray:
     return view_of(a, permuted(a._layout, order), lambda block: block.transpose(order))
 
 
-def moveaxis(a: DistArray, source: Any, destination: Any) -> DistArray:
+def moveaxis(a: DistArray, source: int | Sequence[int], destination: int | Sequence[int]) -> DistArray:
     # NumPy works out the order, on an array whose lengths are the axes' numbers.
     return transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)

@@ -1,6 +1,6 @@
 """Writing into an array."""
 
-from typing import Any
+from __future__ import annotations
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def check_writeable(x: DistArray) -> None:
         detached.warn_before_writing(x._local)
 
 
-def assign(target: DistArray, value: Any) -> None:
+def assign(target: DistArray, value: object) -> None:
     """`target[...] = value`. The two may overlap."""
     check_writeable(target)
     _write(target, value)
@@ -37,7 +37,7 @@ def assign(target: DistArray, value: Any) -> None:
         detached.note_written(target._local)
 
 
-def _write(target: DistArray, value: Any) -> None:
+def _write(target: DistArray, value: object) -> None:
     mesh, layout, local = target._mesh, target._layout, target._local
     if isinstance(value, (list, tuple)):
         value = stacked(value)

@@ -1,17 +1,21 @@
 """New arrays, of which each rank builds its own part."""
 
+from __future__ import annotations
+
 import math
 import operator
 import os
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Literal, TypeVar, cast
+from typing import IO, Any, Literal, TypeVar, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mpishard import io
 from mpishard._array import detached
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.methods import Operand
 from mpishard._array.provenance import as_call
 from mpishard._array.whole import distribute
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
@@ -22,7 +26,7 @@ from mpishard._engine.relayout import zeroed_but_first
 from mpishard._layout.layout import holds
 from mpishard._layout.requests import Placements, layout_for
 from mpishard._primitives import blocks
-from mpishard._primitives.arguments import as_shape, holds_distributed, on_host, stacked, untyped_np
+from mpishard._primitives.arguments import ShapeLike, as_shape, holds_distributed, on_host, stacked, untyped_np
 from mpishard._primitives.blocks import positions
 from mpishard._primitives.results import as_ordered
 from mpishard._primitives.writing import assign
@@ -49,7 +53,11 @@ def mesh_for(mesh: DeviceMesh | None, device: str | None = None) -> DeviceMesh:
 
 
 def built(
-    shape: Any, dtype: Any, mesh: DeviceMesh, placements: Placements, fill: Callable[[DistArray], object]
+    shape: ShapeLike,
+    dtype: DTypeLike | None,
+    mesh: DeviceMesh,
+    placements: Placements,
+    fill: Callable[[DistArray], object],
 ) -> DistArray:
     """A new array that `fill` writes. Along a Partial axis it writes the first contribution, and the rest are zero."""
     if settings().in_stencil:
@@ -66,7 +74,7 @@ def built(
 
 
 def from_positions(
-    shape: Any, dtype: Any, mesh: DeviceMesh, placements: Placements, values: Callable[..., Array]
+    shape: ShapeLike, dtype: DTypeLike | None, mesh: DeviceMesh, placements: Placements, values: Callable[..., Array]
 ) -> DistArray:
     """A new array from a function of each axis's global indices."""
 
@@ -78,12 +86,12 @@ def from_positions(
 
 @plain_on_blocks
 def empty(
-    shape: Any,
-    dtype: Any = None,
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
     order: str = "C",
     *,
     device: str | None = None,
-    like: Any = None,
+    like: object = None,
     mesh: DeviceMesh | None = None,
     placements: Placements = None,
 ) -> DistArray:
@@ -93,13 +101,13 @@ def empty(
 
 @plain_on_blocks
 def full(
-    shape: Any,
-    fill_value: Any,
-    dtype: Any = None,
+    shape: ShapeLike,
+    fill_value: Operand,
+    dtype: DTypeLike | None = None,
     order: str = "C",
     *,
     device: str | None = None,
-    like: Any = None,
+    like: object = None,
     mesh: DeviceMesh | None = None,
     placements: Placements = None,
 ) -> DistArray:
@@ -111,8 +119,8 @@ def full(
 
 @plain_on_blocks
 def zeros(
-    shape: Any,
-    dtype: Any = None,
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
     order: str = "C",
     *,
     device: str | None = None,
@@ -126,8 +134,8 @@ def zeros(
 
 @plain_on_blocks
 def ones(
-    shape: Any,
-    dtype: Any = None,
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
     order: str = "C",
     *,
     device: str | None = None,
@@ -142,13 +150,13 @@ def ones(
 @plain_on_blocks
 def array(
     object: Any,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     copy: bool | None = True,
-    order: Any = "K",
+    order: str | None = "K",
     subok: bool = False,
     ndmin: int = 0,
-    like: Any = None,
+    like: object = None,
     device: str | None = None,
     mesh: DeviceMesh | None = None,
     placements: Placements = None,
@@ -184,9 +192,9 @@ def array(
 
 @plain_on_blocks
 def asarray(
-    a: Any,
-    dtype: Any = None,
-    order: Any = None,
+    a: Operand,
+    dtype: DTypeLike | None = None,
+    order: str | None = None,
     *,
     copy: bool | None = None,
     subok: bool = False,
@@ -217,7 +225,7 @@ asanyarray = asarray
 @plain_on_blocks
 def ascontiguousarray(
     a: Any,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     subok: bool = False,
     device: str | None = None,
@@ -240,12 +248,12 @@ def ascontiguousarray(
 
 @plain_on_blocks
 def from_dlpack(
-    x: Any,
+    x: object,
     /,
     *,
     copy: bool | None = None,
-    dtype: Any = None,
-    order: Any = "K",
+    dtype: DTypeLike | None = None,
+    order: str | None = "K",
     subok: bool = False,
     ndmin: int = 0,
     device: str | None = None,
@@ -273,10 +281,10 @@ def arange(
     start: Any = None,
     stop: Any = None,
     step: Any = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     device: str | None = None,
-    like: Any = None,
+    like: object = None,
     mesh: DeviceMesh | None = None,
     placements: Placements = None,
 ) -> DistArray:
@@ -308,12 +316,12 @@ def arange(
 
 @plain_on_blocks
 def linspace(
-    start: Any,
-    stop: Any,
+    start: Operand,
+    stop: Operand,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
     *,
     device: str | None = None,
@@ -343,12 +351,12 @@ def linspace(
 
 @plain_on_blocks
 def logspace(
-    start: Any,
-    stop: Any,
+    start: Operand,
+    stop: Operand,
     num: int = 50,
     endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
+    base: Operand = 10.0,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
     *,
     device: str | None = None,
@@ -372,11 +380,11 @@ def eye(
     N: int,
     M: int | None = None,
     k: int = 0,
-    dtype: Any = float,
+    dtype: DTypeLike | None = float,
     order: str = "C",
     *,
     device: str | None = None,
-    like: Any = None,
+    like: object = None,
     mesh: DeviceMesh | None = None,
     placements: Placements = None,
 ) -> DistArray:
@@ -388,7 +396,7 @@ def eye(
 @plain_on_blocks
 def identity(
     n: int,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     M: int | None = None,
     k: int = 0,
@@ -403,7 +411,7 @@ def identity(
 
 
 def load(
-    file: Any,
+    file: str | os.PathLike[str] | IO[bytes],
     mmap_mode: Any = None,
     allow_pickle: bool = False,
     fix_imports: bool = True,

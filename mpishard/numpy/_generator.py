@@ -1,5 +1,7 @@
 """Random arrays that depend on the seed alone: not on the ranks, the layout or the device."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from functools import cache, partial
@@ -7,8 +9,10 @@ from inspect import Parameter, Signature, signature
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.methods import Operand, Out
 from mpishard._array.provenance import public_call
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
 from mpishard._device.arrays import device_of, to_host
@@ -18,7 +22,7 @@ from mpishard._layout.derived import reshaped_in_place
 from mpishard._layout.layout import Split, box_of, make_layout
 from mpishard._layout.requests import Placements
 from mpishard._primitives.alignment import aligned
-from mpishard._primitives.arguments import as_distarray, as_shape, mesh_of, on_host, untyped_np
+from mpishard._primitives.arguments import ShapeLike, as_distarray, as_shape, mesh_of, on_host, untyped_np
 from mpishard._primitives.flat_order import copy_flat, reshaped
 from mpishard._primitives.writing import assign
 from mpishard._settings import settings
@@ -30,7 +34,9 @@ _BLOCK = 1 << 15  # elements of the flat index that share a stream. Part of the 
 _Draw = Callable[[Array, int], None]  # fills a vector with the elements from a flat index on
 
 
-def _drawn(shape: Any, dtype: Any, draw: _Draw, mesh: DeviceMesh | None, placements: Placements) -> DistArray:
+def _drawn(
+    shape: ShapeLike, dtype: DTypeLike | None, draw: _Draw, mesh: DeviceMesh | None, placements: Placements
+) -> DistArray:
     def fill(x: DistArray) -> None:
         mesh = x._mesh
         flat = reshaped_in_place(x._layout, (x.size,)) if x.size else None
@@ -60,7 +66,7 @@ def _draw_blocks(draw_block: Callable[[int, int], Array], values: Array, start: 
     device_of(values).fill_from_host(values, pieces)
 
 
-def _shape_of(size: Any, *parameters: Any) -> tuple[int, ...] | None:
+def _shape_of(size: ShapeLike | None, *parameters: Operand) -> tuple[int, ...] | None:
     """None asks for a scalar."""
     shapes = [np.shape(parameter) for parameter in parameters]
     if size is None:
@@ -110,13 +116,13 @@ class Generator:
         """The state, the same on every rank, to store and restore."""
         return self._serial.bit_generator
 
-    def spawn(self, n_children: int) -> list["Generator"]:
+    def spawn(self, n_children: int) -> list[Generator]:
         return [Generator(child) for child in self.bit_generator.spawn(n_children)]
 
     @public_call
     def random(
         self,
-        size: Any = None,
+        size: ShapeLike | None = None,
         dtype: Any = np.float64,
         out: Any = None,
         *,
@@ -153,12 +159,12 @@ class Generator:
     @public_call
     def uniform(
         self,
-        low: Any = 0.0,
-        high: Any = 1.0,
-        size: Any = None,
+        low: Operand = 0.0,
+        high: Operand = 1.0,
+        size: ShapeLike | None = None,
         *,
-        dtype: Any = np.float64,
-        out: Any = None,
+        dtype: DTypeLike | None = np.float64,
+        out: Out = None,
         mesh: DeviceMesh | None = None,
         placements: Placements = None,
     ) -> Any:
@@ -173,9 +179,9 @@ class Generator:
     @public_call
     def standard_normal(
         self,
-        size: Any = None,
-        dtype: Any = np.float64,
-        out: Any = None,
+        size: ShapeLike | None = None,
+        dtype: DTypeLike | None = np.float64,
+        out: DistArray | None = None,
         *,
         mesh: DeviceMesh | None = None,
         placements: Placements = None,
@@ -187,12 +193,12 @@ class Generator:
     @public_call
     def normal(
         self,
-        loc: Any = 0.0,
-        scale: Any = 1.0,
-        size: Any = None,
+        loc: Operand = 0.0,
+        scale: Operand = 1.0,
+        size: ShapeLike | None = None,
         *,
-        dtype: Any = np.float64,
-        out: Any = None,
+        dtype: DTypeLike | None = np.float64,
+        out: DistArray | None = None,
         mesh: DeviceMesh | None = None,
         placements: Placements = None,
     ) -> Any:
@@ -206,10 +212,10 @@ class Generator:
     @public_call
     def integers(
         self,
-        low: Any,
-        high: Any = None,
-        size: Any = None,
-        dtype: Any = np.int64,
+        low: Operand,
+        high: Operand | None = None,
+        size: ShapeLike | None = None,
+        dtype: DTypeLike | None = np.int64,
         endpoint: bool = False,
         *,
         mesh: DeviceMesh | None = None,
@@ -218,7 +224,7 @@ class Generator:
         bounds = {"low": 0, "high": low} if high is None else {"low": low, "high": high}
         return self._in_blocks("integers", bounds, size, {"dtype": dtype, "endpoint": endpoint}, mesh, placements)
 
-    def permutation(self, x: Any, axis: int = 0) -> Any:
+    def permutation(self, x: Operand, axis: int = 0) -> Any:
         """NumPy's values; every rank draws the whole order. For an integer, the result is a plain array."""
         if not isinstance(x, DistArray):
             return self._serial.permutation(x, axis)
@@ -231,7 +237,13 @@ class Generator:
             self._serial.shuffle(x, axis)
 
     def choice(
-        self, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0, shuffle: bool = True
+        self,
+        a: Operand,
+        size: ShapeLike | None = None,
+        replace: bool = True,
+        p: Operand | None = None,
+        axis: int = 0,
+        shuffle: bool = True,
     ) -> Any:
         """NumPy's values; every rank draws all the indices, and gathers `p`."""
         if not isinstance(a, DistArray):
@@ -242,7 +254,7 @@ class Generator:
         self,
         name: str,
         parameters: dict[str, Any],
-        size: Any,
+        size: ShapeLike | None,
         options: dict[str, Any],
         mesh: DeviceMesh | None = None,
         placements: Placements = None,
@@ -268,7 +280,7 @@ class Generator:
         self,
         name: str,
         parameters: dict[str, Any],
-        size: Any,
+        size: ShapeLike | None,
         options: dict[str, Any],
         mesh: DeviceMesh,
         placements: Placements,
@@ -352,7 +364,7 @@ def _stream(key: list[int], first: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(key, spawn_key=[first // _BLOCK]))
 
 
-def _scaled(values: DistArray, scale: Any, shift: Any) -> DistArray:
+def _scaled(values: DistArray, scale: Operand, shift: Operand) -> DistArray:
     values *= scale
     values += shift
     return values

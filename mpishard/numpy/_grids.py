@@ -1,12 +1,16 @@
 """Coordinate grids."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mpishard._array.distarray import DistArray
+from mpishard._array.methods import Operand
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._layout.layout import Split, with_splits
 from mpishard._layout.requests import Placements, layout_for
@@ -20,7 +24,7 @@ from mpishard.numpy._creation import arange, mesh_for, plain_on_blocks
 
 @plain_on_blocks
 def meshgrid(
-    *xi: Any,
+    *xi: Operand,
     copy: bool = True,
     sparse: bool = False,
     indexing: str = "xy",
@@ -33,7 +37,9 @@ def meshgrid(
     return grids_of([as_distarray(x, mesh) for x in vectors], sparse, indexing, placements, copy)
 
 
-def _stacked(vectors: Sequence[DistArray], dtype: Any, mesh: DeviceMesh, placements: Placements) -> DistArray:
+def _stacked(
+    vectors: Sequence[DistArray], dtype: DTypeLike | None, mesh: DeviceMesh, placements: Placements
+) -> DistArray:
     """The grids along a new first axis, which by default is not split, so that each is an aligned view."""
     shape = tuple(map(len, vectors))
     each = layout_for(shape, mesh._shape, None)
@@ -46,7 +52,7 @@ def _stacked(vectors: Sequence[DistArray], dtype: Any, mesh: DeviceMesh, placeme
 @plain_on_blocks
 def indices(
     dimensions: Sequence[int],
-    dtype: Any = int,
+    dtype: DTypeLike | None = int,
     sparse: bool = False,
     *,
     mesh: DeviceMesh | None = None,
@@ -63,8 +69,8 @@ def fromfunction(
     function: Callable[..., Any],
     shape: Sequence[int],
     *,
-    dtype: Any = float,
-    like: Any = None,
+    dtype: DTypeLike | None = float,
+    like: object = None,
     mesh: DeviceMesh | None = None,
     placements: Placements = None,
     **kwargs: Any,
@@ -89,7 +95,7 @@ class _Grid:
         return _stacked(vectors, dtype, vectors[0].mesh, None) if isinstance(key, tuple) else vectors[0]
 
 
-def _points(part: slice, dtype: Any) -> DistArray:
+def _points(part: slice, dtype: DTypeLike | None) -> DistArray:
     start, step = part.start or 0, 1 if part.step is None else part.step
     if np.iscomplexobj(step):
         count = int(abs(step))

@@ -1,25 +1,30 @@
 """New arrays with another's shape and dtype, and by default its layout."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mpishard._array.distarray import DistArray
+from mpishard._array.methods import Operand
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.arrays import as_array
 from mpishard._layout.requests import Placements
+from mpishard._primitives.arguments import ShapeLike
 from mpishard.numpy._creation import empty, full, ones, plain_on_blocks, zeros
 
 
 def _like(
     numpy_form: Callable[..., Any],
     make: Callable[..., DistArray],
-    a: Any,
+    a: Operand,
     values: tuple[object, ...],
-    dtype: Any,
+    dtype: DTypeLike | None,
     order: str,
-    shape: Any,
+    shape: ShapeLike | None,
     device: str | None,
     mesh: DeviceMesh | None,
     placements: Placements,
@@ -35,11 +40,11 @@ def _like(
 
 @plain_on_blocks
 def empty_like(
-    a: Any,
-    dtype: Any = None,
+    a: Operand,
+    dtype: DTypeLike | None = None,
     order: str = "K",
     subok: bool = True,
-    shape: Any = None,
+    shape: ShapeLike | None = None,
     *,
     device: str | None = None,
     like: object = None,
@@ -52,11 +57,11 @@ def empty_like(
 
 @plain_on_blocks
 def zeros_like(
-    a: Any,
-    dtype: Any = None,
+    a: Operand,
+    dtype: DTypeLike | None = None,
     order: str = "K",
     subok: bool = True,
-    shape: Any = None,
+    shape: ShapeLike | None = None,
     *,
     device: str | None = None,
     like: object = None,
@@ -69,11 +74,11 @@ def zeros_like(
 
 @plain_on_blocks
 def ones_like(
-    a: Any,
-    dtype: Any = None,
+    a: Operand,
+    dtype: DTypeLike | None = None,
     order: str = "K",
     subok: bool = True,
-    shape: Any = None,
+    shape: ShapeLike | None = None,
     *,
     device: str | None = None,
     like: object = None,
@@ -86,12 +91,12 @@ def ones_like(
 
 @plain_on_blocks
 def full_like(
-    a: Any,
-    fill_value: Any,
-    dtype: Any = None,
+    a: Operand,
+    fill_value: Operand,
+    dtype: DTypeLike | None = None,
     order: str = "K",
     subok: bool = True,
-    shape: Any = None,
+    shape: ShapeLike | None = None,
     *,
     device: str | None = None,
     like: object = None,

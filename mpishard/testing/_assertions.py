@@ -1,11 +1,14 @@
 """Comparisons made shard by shard, with one verdict on all ranks."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mpishard._array.distarray import DistArray, common_mesh, moved
+from mpishard._array.methods import Operand
 from mpishard._array.provenance import public_call
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.arrays import as_array, to_host
@@ -25,7 +28,7 @@ class _Mismatch(NamedTuple):
 
 
 @public_call
-def assert_array_equal(actual: Any, desired: Any, err_msg: str = "", *, strict: bool = False) -> None:
+def assert_array_equal(actual: Operand, desired: Operand, err_msg: str = "", *, strict: bool = False) -> None:
     """Raise AssertionError on every rank unless the arrays are equal, NaN to NaN included. Collective.
 
     Either may be a DistArray, a plain array or a scalar; if neither is a DistArray, the call is local. Every copy of
@@ -36,8 +39,8 @@ def assert_array_equal(actual: Any, desired: Any, err_msg: str = "", *, strict: 
 
 @public_call
 def assert_allclose(
-    actual: Any,
-    desired: Any,
+    actual: Operand,
+    desired: Operand,
     rtol: float = 1e-7,
     atol: float = 0,
     equal_nan: bool = True,
@@ -58,7 +61,7 @@ def _are_equal(first: Array, second: Array) -> Array:
 
 
 def _compare(
-    claim: str, actual: Any, desired: Any, agree: Callable[[Array, Array], Array], err_msg: str, strict: bool
+    claim: str, actual: Operand, desired: Operand, agree: Callable[[Array, Array], Array], err_msg: str, strict: bool
 ) -> None:
     heading = f"arrays are not {claim}{f' ({err_msg})' if err_msg else ''}"
     distributed = [value for value in (actual, desired) if isinstance(value, DistArray)]

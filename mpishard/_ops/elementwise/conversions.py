@@ -1,17 +1,22 @@
 """Copies, conversions and views of the same elements, and questions about an array's memory and type."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mpishard._array.distarray import DistArray, copy_of, read_only, wrap
+from mpishard._array.methods import Operand
 from mpishard._array.registry import implements
 from mpishard._device.arrays import is_array, may_overlap
 from mpishard._device.block_functions import on_blocks
 from mpishard._engine.agreement import from_each
 from mpishard._layout.derived import with_axis
 from mpishard._layout.layout import Split
-from mpishard._primitives.arguments import as_distarray, as_replicated, mesh_of, resolve_partial
+from mpishard._primitives.arguments import Casting, as_distarray, as_replicated, mesh_of, resolve_partial
 from mpishard._primitives.blocks import empty
 from mpishard._primitives.mapping import update
 from mpishard._primitives.results import as_ordered
@@ -21,7 +26,12 @@ from mpishard._primitives.writing import assign
 
 @implements(np.ndarray.astype)
 def astype(
-    x: DistArray, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+    x: DistArray,
+    dtype: DTypeLike | None,
+    order: str = "K",
+    casting: Casting = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
 ) -> DistArray:
     dtype = np.empty(0, x.dtype).astype(dtype, casting=casting).dtype
     x._mesh._device.check_dtype(dtype)
@@ -34,7 +44,9 @@ def astype(
 
 
 @implements(getattr(np, "astype", None))
-def astype_function(x: DistArray, dtype: Any, /, *, copy: bool = True, device: str | None = None) -> DistArray:
+def astype_function(
+    x: DistArray, dtype: DTypeLike | None, /, *, copy: bool = True, device: str | None = None
+) -> DistArray:
     converted = astype(x, dtype, copy=copy)
     return converted if device in (None, x.device) else converted.to_device(device)
 
@@ -45,7 +57,7 @@ def copy(a: DistArray, order: str = "K", subok: bool = False) -> DistArray:
 
 
 @implements(np.copyto)
-def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def copyto(dst: Any, src: Any, casting: Casting = "same_kind", where: Operand = True) -> None:
     mesh = mesh_of(dst, src, where)
     is_weak = type(src) in (int, float, complex)
     src = src if is_weak else as_distarray(src, mesh)
@@ -82,7 +94,7 @@ def imag(val: DistArray) -> DistArray:
 
 
 @implements(np.ndarray.view)
-def view(x: DistArray, dtype: Any = None) -> DistArray:
+def view(x: DistArray, dtype: DTypeLike | None = None) -> DistArray:
     dtype = x.dtype if dtype is None else np.dtype(dtype)
     if x._layout._partial and dtype != x.dtype:
         raise ValueError("the bytes of a Partial array do not add up; redistribute it first")
@@ -97,7 +109,7 @@ def view(x: DistArray, dtype: Any = None) -> DistArray:
 
 
 @implements(np.may_share_memory, np.shares_memory)
-def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+def may_share_memory(a: Operand, b: Operand, /, max_work: int | None = None) -> bool:
     first, second = (value._local if isinstance(value, DistArray) else value for value in (a, b))
 
     def overlap() -> bool:
@@ -108,10 +120,10 @@ def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
     return any(from_each(mesh_of(a, b), overlap))
 
 
-def _register_metadata(func: Any) -> None:
+def _register_metadata(func: Callable[..., Any]) -> None:
     """A function that reads only shapes and dtypes gets a stand-in without memory."""
 
-    def stand_in(value: Any) -> Any:
+    def stand_in(value: object) -> Any:
         return np.broadcast_to(np.zeros((), value.dtype), value.shape) if isinstance(value, DistArray) else value
 
     @implements(func)

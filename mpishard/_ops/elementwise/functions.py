@@ -1,11 +1,15 @@
 """The functions that work element by element, but are no ufuncs."""
 
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mpishard._array.distarray import DistArray
+from mpishard._array.methods import Operand, Out
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device.arrays import is_array
 from mpishard._device.block_functions import on_blocks
@@ -15,11 +19,11 @@ from mpishard._primitives.mapping import elementwise
 from mpishard._primitives.results import to_result
 
 
-def _register_simple(func: Any, arrays: int = 1) -> None:
+def _register_simple(func: Callable[..., Any], arrays: int = 1) -> None:
     """A function whose first arguments are arrays, and whose others say how."""
 
     @implements(func)
-    def implementation(*args: Any, out: Any = None, **options: Any) -> Any:
+    def implementation(*args: Any, out: Out = None, **options: Any) -> Any:
         if len(args) < arrays or any(
             isinstance(v, DistArray) or is_array(v) for v in (*args[arrays:], *options.values())
         ):
@@ -32,7 +36,7 @@ for _func in (np.angle, np.fix, np.iscomplex, np.isneginf, np.isposinf, np.isrea
     _register_simple(_func)
 
 
-def _special(func: Any, x: Any) -> Any:
+def _special(func: Callable[..., Any], x: Operand) -> Any:
     result = elementwise(partial(on_blocks, func), x)
     return result if func is np.i0 else to_result(result)
 
@@ -42,7 +46,7 @@ implements(np.i0)(partial(_special, np.i0))
 
 
 @implements(np.round, np.around)
-def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
+def round_(a: Operand, decimals: int = 0, out: Out = None) -> Any:
     a = as_distarray(a, mesh_of(a, out))
     np.empty(0, a.dtype).round(decimals)  # for NumPy's own checks
 
@@ -54,13 +58,13 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
 
 
 @implements(np.isclose)
-def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
+def isclose(a: Operand, b: Operand, rtol: Operand = 1e-05, atol: Operand = 1e-08, equal_nan: bool = False) -> Any:
     xp = mesh_of(a, b, rtol, atol)._device.xp
     return to_result(elementwise(lambda *blocks: xp.isclose(*blocks, equal_nan=equal_nan), a, b, rtol, atol))
 
 
 @implements(np.where)
-def where(condition: Any, /, *choices: Any) -> Any:
+def where(condition: Any, /, *choices: Operand) -> Any:
     if not choices:
         return np.nonzero(condition)
     if len(choices) != 2:
@@ -71,7 +75,7 @@ def where(condition: Any, /, *choices: Any) -> Any:
 
 
 @implements(np.select)
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def select(condlist: Sequence[Operand], choicelist: Sequence[Operand], default: Operand = 0) -> Any:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("list of cases must be same length as list of conditions, and not empty")
     if any(getattr(condition, "dtype", np.bool_) != np.bool_ for condition in condlist):
@@ -94,7 +98,14 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 @implements(np.clip)
 def clip(
-    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None, **options: Any
+    a: Operand,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
+    out: Out = None,
+    *,
+    min: Operand | None = None,
+    max: Operand | None = None,
+    **options: Any,
 ) -> Any:
     if options:
         raise NoDistributedForm(f"with {', '.join(options)}")
@@ -104,6 +115,8 @@ def clip(
 
 
 @implements(np.nan_to_num)
-def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Operand = 0.0, posinf: Operand | None = None, neginf: Operand | None = None
+) -> Any:
     result = elementwise(lambda block, *values: on_blocks(np.nan_to_num, block, True, *values), x, nan, posinf, neginf)
     return to_result(result, None if copy else x)

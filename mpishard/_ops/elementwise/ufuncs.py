@@ -1,5 +1,7 @@
 """Every ufunc. Their methods other than `outer` belong to other families."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -8,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpishard._array.distarray import DistArray
+from mpishard._array.methods import Operand
 from mpishard._array.registry import FALLBACK, IMPLEMENTATIONS, PAIR, NoDistributedForm, dispatch, implements
 from mpishard._device.ufunc_loops import via_host
 from mpishard._primitives.arguments import as_distarrays
@@ -16,7 +19,7 @@ from mpishard._primitives.results import to_result
 
 
 @implements(np.ufunc)
-def ufunc_method(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+def ufunc_method(ufunc: np.ufunc, method: str, *inputs: object, **options: Any) -> Any:
     if method == "__call__" and ufunc.signature is None:
         if ufunc is np.power and isinstance(inputs[1], (int, np.integer)) and inputs[1] < 0:
             # Empty shards and CuPy would not object to a negative power of integers.
@@ -38,7 +41,7 @@ def ufunc_method(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> 
 implements(PAIR)(call_on_pair)
 
 
-def _compared(test: Callable[[Any, Any], Any], x: DistArray, other: Any) -> Any:
+def _compared(test: Callable[[Any, Any], Any], x: DistArray, other: object) -> Any:
     return to_result(elementwise(partial(via_host, test), x, other))
 
 
@@ -47,6 +50,6 @@ implements(operator.ne)(partial(_compared, operator.ne))
 
 
 @implements(np.ufunc.outer)
-def _outer(ufunc: np.ufunc, first: Any, second: Any, **options: Any) -> Any:
+def _outer(ufunc: np.ufunc, first: Operand, second: Operand, **options: Any) -> Any:
     first, second = as_distarrays(first, second)
     return ufunc(first[(..., *[None] * second.ndim)], second, **options)

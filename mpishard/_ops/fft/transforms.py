@@ -1,5 +1,7 @@
 """FFTs: transform the axes that are whole, make another whole by a transpose, and go on."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.methods import Axes, Operand, Out
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device.arrays import may_overlap
 from mpishard._device.block_transforms import Transform, result_dtype, transform
@@ -82,14 +85,20 @@ def _step(name: str, x: DistArray, axis: int, points: int | None) -> Transform:
 
 
 def _along_one(
-    name: str, a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
+    name: str, a: Operand, n: int | None = None, axis: int = -1, norm: str | None = None, out: Out = None
 ) -> Any:
     x = as_distarray(a, mesh_of(a, out))
     return to_result(_run(x, [[_step(name, x, axis, n)]], norm), out, "same_kind")
 
 
 def _along_many(
-    family: _Family, default_axes: Any, a: Any, s: Any = None, axes: Any = ..., norm: str | None = None, out: Any = None
+    family: _Family,
+    default_axes: Any,
+    a: Operand,
+    s: Any = None,
+    axes: Any = ...,
+    norm: str | None = None,
+    out: Out = None,
 ) -> Any:
     x = as_distarray(a, mesh_of(a, out))
     axes = default_axes if axes is ... else axes
@@ -114,7 +123,7 @@ for _family in (_Family("fft", "fft"), _Family("ifft", "ifft"), _Family("rfft", 
     implements(getattr(np.fft, f"{_family.last_axis}2"))(partial(_along_many, _family, (-2, -1)))
 
 
-def _shift(direction: int, x: DistArray, axes: Any = None) -> Any:
+def _shift(direction: int, x: DistArray, axes: Axes = None) -> Any:
     listed = axes_of(axes, x.ndim)
     return np.roll(x, [direction * (x.shape[axis] // 2) for axis in listed], listed)
 

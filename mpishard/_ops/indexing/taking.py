@@ -1,5 +1,7 @@
 """Functions that are indexing by another name."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any
 
@@ -7,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard._array.distarray import DistArray
+from mpishard._array.methods import Operand, Out
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
 from mpishard._device.arrays import as_array
@@ -22,7 +25,7 @@ from mpishard._primitives.writing import check_writeable
 
 
 @implements(np.ufunc.at)
-def apply_at(ufunc: np.ufunc, a: Any, indices: Any, *operand: Any) -> None:
+def apply_at(ufunc: np.ufunc, a: Operand, indices: object, *operand: Operand) -> None:
     if not isinstance(a, DistArray):
         raise NoDistributedForm("for a plain target")
     check_writeable(a)
@@ -37,7 +40,7 @@ def apply_at(ufunc: np.ufunc, a: Any, indices: Any, *operand: Any) -> None:
     write_selected(a, key, as_distarrays(a, *operand)[1:], partial(bridge.apply_at, ufunc))
 
 
-def _as_positions(indices: Any, length: int, mode: str) -> Any:
+def _as_positions(indices: Operand, length: int, mode: str) -> Any:
     if not isinstance(indices, DistArray):
         indices = np.asarray(on_host(indices), None if np.size(indices) else np.intp)
     if indices.dtype.kind not in "biu":
@@ -51,7 +54,7 @@ def _as_positions(indices: Any, length: int, mode: str) -> Any:
 
 
 @implements(np.take)
-def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise") -> Any:
+def take(a: Operand, indices: Operand, axis: int | None = None, out: Out = None, mode: str = "raise") -> Any:
     x = as_distarray(a, mesh_of(a, indices, out))
     x = flattened(x) if axis is None or not x.ndim else x
     axis = normalize_axis_index(axis or 0, x.ndim)
@@ -72,14 +75,14 @@ def _key_along(x: DistArray, indices: DistArray, axis: int) -> tuple[Any, ...]:
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+def take_along_axis(arr: Operand, indices: Operand, axis: int | None = -1) -> Any:
     x, indices = as_distarrays(arr, indices)
     x = flattened(x) if axis is None else x
     return x[_key_along(x, indices, axis or 0)]
 
 
 @implements(np.put_along_axis)
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+def put_along_axis(arr: Operand, indices: Operand, values: Operand, axis: int | None) -> None:
     if not isinstance(arr, DistArray):
         raise NoDistributedForm("for a plain target")
     if axis is None:
@@ -89,7 +92,7 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> Non
 
 
 @implements(np.put)
-def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+def put(a: Operand, ind: Operand, v: Operand, mode: str = "raise") -> None:
     if not isinstance(a, DistArray) or not a.ndim:
         raise NoDistributedForm("for a plain or 0-d target")
     flat = flattened(as_distarray(_as_positions(ind, a.size, mode), mesh_of(a, ind, v)))
@@ -101,7 +104,7 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     a[unravel_index(flat % a.size, a.shape)] = _cycled(values, flat)
 
 
-def _values_for(a: DistArray, values: Any) -> DistArray:
+def _values_for(a: DistArray, values: Operand) -> DistArray:
     """As a vector. Python's numbers are converted straight to `a`'s dtype, which may refuse them."""
     values = stacked(values)
     lifted = as_distarray(values if isinstance(values, DistArray) else as_array(values, a.dtype), a._mesh)
@@ -128,7 +131,7 @@ def unravel_index(indices: DistArray, shape: Any, order: str = "C") -> tuple[Any
 
 
 @implements(np.putmask)
-def putmask(a: Any, /, mask: Any, values: Any) -> None:
+def putmask(a: Any, /, mask: Operand, values: Operand) -> None:
     if np.shape(mask) != a.shape or (np.ndim(values) and np.shape(values) != a.shape):
         raise NoDistributedForm("for a mask or values of another shape")
     values = stacked(values)
@@ -139,7 +142,7 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
 
 
 @implements(np.fill_diagonal)
-def fill_diagonal(a: DistArray, val: Any, wrap: bool = False) -> None:
+def fill_diagonal(a: DistArray, val: Operand, wrap: bool = False) -> None:
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ValueError("array must be at least 2-d, and beyond that all dimensions must be of equal length")
     values, width = _values_for(a, val), a.shape[1]
@@ -151,25 +154,25 @@ def fill_diagonal(a: DistArray, val: Any, wrap: bool = False) -> None:
 
 
 @implements(np.argwhere)
-def argwhere(a: DistArray) -> Any:
+def argwhere(a: DistArray) -> DistArray:
     found = untyped_np.stack(np.nonzero(a), axis=1) if a.ndim else untyped_np.stack(np.nonzero(a[None]), axis=1)[:, :0]
     return as_ordered(found, "F")
 
 
 @implements(np.compress)
-def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -> Any:
+def compress(condition: Operand, a: Operand, axis: int | None = None, out: Out = None) -> Any:
     if np.ndim(condition) != 1:
         raise ValueError("condition must be a 1-d array")
     return take(as_distarray(a, mesh_of(condition, a, out)), np.flatnonzero(condition), axis, out)
 
 
 @implements(np.extract)
-def extract(condition: Any, arr: Any) -> Any:
+def extract(condition: Operand, arr: Operand) -> Any:
     return compress(np.ravel(condition), arr)
 
 
 @implements(np.delete)
-def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+def delete(arr: Operand, obj: Any, axis: int | None = None) -> Any:
     x = as_distarray(arr, mesh_of(arr, obj))
     x = flattened(x) if axis is None else x
     axis = normalize_axis_index(axis or 0, x.ndim)

@@ -1,25 +1,29 @@
 """Covariance and correlation, composed from means and one product."""
 
+from __future__ import annotations
+
 from functools import reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from mpishard._array.methods import Operand
 from mpishard._array.registry import implements
 from mpishard._primitives.arguments import as_distarray, mesh_of, untyped_np
 
 
 @implements(np.cov)
 def cov(
-    m: Any,
-    y: Any = None,
+    m: Operand,
+    y: Operand | None = None,
     rowvar: bool = True,
     bias: bool = False,
     ddof: int | None = None,
-    fweights: Any = None,
-    aweights: Any = None,
+    fweights: Operand | None = None,
+    aweights: Operand | None = None,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
 ) -> Any:
     mesh = mesh_of(m, y, fweights, aweights)
     parts = [as_distarray(part, mesh) for part in (m, y) if part is not None]
@@ -46,7 +50,7 @@ def cov(
 
 
 @implements(np.corrcoef)
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
+def corrcoef(x: Operand, y: Operand | None = None, rowvar: bool = True, *, dtype: DTypeLike | None = None) -> Any:
     result = cov(x, y, rowvar, dtype=dtype)
     if not result.ndim:
         return result / result

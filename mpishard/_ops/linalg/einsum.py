@@ -1,5 +1,7 @@
 """einsum: its subscripts are the labels of a contraction."""
 
+from __future__ import annotations
+
 import string
 from collections.abc import Sequence
 from functools import partial
@@ -8,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpishard._array.distarray import DistArray
+from mpishard._array.methods import Out
 from mpishard._array.registry import implements
 from mpishard._primitives.arguments import as_distarray, mesh_of
 from mpishard._primitives.contraction import contract, unstretched
@@ -15,7 +18,7 @@ from mpishard._primitives.results import to_result
 
 
 @implements(np.einsum)
-def einsum(*arguments: Any, out: Any = None, optimize: Any = False, **options: Any) -> Any:
+def einsum(*arguments: Any, out: Out = None, optimize: bool | str | Sequence[object] = False, **options: Any) -> Any:
     if isinstance(arguments[0], str):
         subscripts, values = arguments[0], arguments[1:]
     else:

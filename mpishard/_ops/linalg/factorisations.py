@@ -1,11 +1,14 @@
 """QR, SVD and least squares of tall matrices, by TSQR: only small triangles travel."""
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
 import numpy as np
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.methods import Operand
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device.interface import Array
 from mpishard._layout.derived import with_axis
@@ -98,7 +101,7 @@ def svdvals(x: DistArray, /) -> Any:
 
 
 @implements(np.linalg.lstsq)
-def lstsq(a: Any, b: Any, rcond: float | None = None) -> Any:
+def lstsq(a: Operand, b: Operand, rcond: float | None = None) -> Any:
     matrix, wanted = as_distarrays(a, b)
     if matrix.ndim != 2 or wanted.ndim not in (1, 2) or len(wanted) != len(matrix):
         raise np.linalg.LinAlgError(f"Incompatible dimensions: {matrix.shape} and {wanted.shape}")

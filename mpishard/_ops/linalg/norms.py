@@ -1,11 +1,14 @@
 """Vector and matrix norms, composed from reductions."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from mpishard._array.distarray import DistArray
+from mpishard._array.methods import Axes
 from mpishard._array.registry import implements
 from mpishard._ops.linalg.products import vdot
 from mpishard._primitives.arguments import axes_of, resolve_partial, untyped_np
@@ -16,7 +19,7 @@ def _inexact(x: DistArray) -> DistArray:
 
 
 @implements(np.linalg.norm)
-def norm(x: DistArray, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def norm(x: DistArray, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Any:
     if axis is None and ord is None:
         return vector_norm(x, keepdims=keepdims)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
@@ -38,7 +41,7 @@ def norm(x: DistArray, ord: Any = None, axis: Any = None, keepdims: bool = False
 
 
 @implements(np.linalg.vector_norm)
-def vector_norm(x: DistArray, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+def vector_norm(x: DistArray, /, *, axis: Axes = None, keepdims: bool = False, ord: Any = 2) -> Any:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
     x = _inexact(x)
@@ -55,5 +58,5 @@ def vector_norm(x: DistArray, /, *, axis: Any = None, keepdims: bool = False, or
 
 
 @implements(np.linalg.matrix_norm)
-def matrix_norm(x: DistArray, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+def matrix_norm(x: DistArray, /, *, keepdims: bool = False, ord: float | str | None = "fro") -> Any:
     return norm(x, ord, (-2, -1), keepdims)

@@ -1,5 +1,7 @@
 """Matrix and vector products. Each function only labels its axes for the contraction."""
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -8,8 +10,10 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from mpishard._array.distarray import DistArray
+from mpishard._array.methods import Operand, Out
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
 from mpishard._device.bridge import vector_product
@@ -24,7 +28,7 @@ from mpishard._primitives.flat_order import flattened, reshaped
 from mpishard._primitives.results import to_result
 
 
-def _as_vectors(product: Callable[[Array, Array], Any], a: Any, b: Any) -> Any:
+def _as_vectors(product: Callable[[Array, Array], Any], a: Operand, b: Operand) -> Any:
     """The product of two vectors, without the layouts of a contraction; None where that does not apply."""
     if not (type(a) is type(b) is DistArray and a._mesh is b._mesh):
         return None
@@ -73,7 +77,7 @@ def _batch_labels(shapes: Sequence[tuple[int, ...]]) -> tuple[list[Labels], Labe
 
 
 @implements(np.matmul, np.linalg.matmul)
-def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None, **options: Any) -> Any:
+def matmul(x1: Operand, x2: Operand, /, out: Out = None, *, dtype: DTypeLike | None = None, **options: Any) -> Any:
     if options:
         raise NoDistributedForm(f"with {', '.join(options)}")
     if out is None and dtype is None and (scalar := _as_vectors(np.dot, x1, x2)) is not None:
@@ -92,7 +96,7 @@ def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None, **options
 
 
 @implements(np.tensordot, np.linalg.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> DistArray:
+def tensordot(a: Operand, b: Operand, axes: int | Sequence[int | Sequence[int]] = 2) -> DistArray:
     a, b = as_distarrays(a, b)
     first, second = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     first, second = normalize_axis_tuple(first, a.ndim), normalize_axis_tuple(second, b.ndim)
@@ -105,7 +109,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> DistArray:
 
 
 @implements(np.dot)
-def dot(a: Any, b: Any, out: Any = None) -> Any:
+def dot(a: Operand, b: Operand, out: Any = None) -> Any:
     if out is None and (scalar := _as_vectors(np.dot, a, b)) is not None:
         return scalar
     a, b = (as_distarray(x, mesh_of(a, b, out)) for x in (a, b))
@@ -118,7 +122,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
 
 
 @implements(np.inner)
-def inner(a: Any, b: Any, /) -> Any:
+def inner(a: Operand, b: Operand, /) -> Any:
     a, b = as_distarrays(a, b)
     if not a.ndim or not b.ndim:
         return a * b
@@ -127,7 +131,7 @@ def inner(a: Any, b: Any, /) -> Any:
 
 
 @implements(np.vdot)
-def vdot(a: Any, b: Any, /) -> Any:
+def vdot(a: Operand, b: Operand, /) -> Any:
     if (scalar := _as_vectors(np.vdot, a, b)) is not None:
         return scalar
     a, b = as_distarrays(a, b)
@@ -138,29 +142,29 @@ def vdot(a: Any, b: Any, /) -> Any:
 
 
 @implements(np.vecdot, np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1, **options: Any) -> Any:
+def vecdot(x1: Operand, x2: Operand, /, out: Out = None, *, axis: int = -1, **options: Any) -> Any:
     a, b = (untyped_np.moveaxis(as_distarray(x, mesh_of(x1, x2, out)), axis, -1) for x in (x1, x2))
     return to_result(matmul(a.conj()[..., None, :], b[..., None], **options)[..., 0, 0], out)
 
 
 @implements(getattr(np, "matvec", None))
-def matvec(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
+def matvec(x1: Operand, x2: Operand, /, out: Out = None, **options: Any) -> Any:
     return to_result(matmul(x1, as_distarray(x2, mesh_of(x1, x2, out))[..., None], **options)[..., 0], out)
 
 
 @implements(getattr(np, "vecmat", None))
-def vecmat(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
+def vecmat(x1: Operand, x2: Operand, /, out: Out = None, **options: Any) -> Any:
     return to_result(matmul(as_distarray(x1, mesh_of(x1, x2, out)).conj()[..., None, :], x2, **options)[..., 0, :], out)
 
 
 @implements(np.outer, np.linalg.outer)
-def outer(a: Any, b: Any, out: Any = None) -> Any:
+def outer(a: Operand, b: Operand, out: Any = None) -> Any:
     first, second = (flattened(x) for x in (as_distarray(x, mesh_of(a, b, out)) for x in (a, b)))
     return np.multiply(first[:, None], second, out=out)
 
 
 @implements(np.linalg.multi_dot)
-def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
+def multi_dot(arrays: Sequence[Any], *, out: Out = None) -> Any:
     if len(arrays) < 2:
         raise ValueError("Expecting at least two arrays.")
     factors = as_distarrays(*arrays)

@@ -1,30 +1,34 @@
 """Medians and quantiles: sort along the axes, look up the two neighbours of each position, and interpolate."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mpishard._array.distarray import DistArray
-from mpishard._array.methods import NO_VALUE
+from mpishard._array.methods import NO_VALUE, Axes, Operand, Out
 from mpishard._array.registry import NoDistributedForm, implements
+from mpishard._device.interface import Array
 from mpishard._primitives.arguments import as_distarray, axes_of, mesh_of, on_host, untyped_np
 from mpishard._primitives.flat_order import reshaped
 from mpishard._primitives.results import c_ordered, to_result
 
 
-def _plotting_position(alpha: float, beta: float) -> Callable[[Any, Any], Any]:
+def _plotting_position(alpha: float, beta: float) -> Callable[[DistArray, Array], Any]:
     return lambda n, q: n * q + (alpha + q * (1 - alpha - beta)) - 1
 
 
-def _closest_observation(n: Any, q: Any) -> Any:
+def _closest_observation(n: DistArray, q: Array) -> Any:
     return np.rint(n * q) - 1
 
 
 # Where quantile q of n sorted values lies, by Hyndman and Fan's definitions and NumPy's further four.
-_POSITIONS: dict[str, Callable[[Any, Any], Any]] = {
+_POSITIONS: dict[str, Callable[[DistArray, Array], Any]] = {
     "inverted_cdf": lambda n, q: np.ceil(n * q - 1),
     "averaged_inverted_cdf": lambda n, q: (np.ceil(n * q - 1) + np.floor(n * q - 1) + 1) / 2,
     "closest_observation": _closest_observation,
@@ -45,11 +49,11 @@ _NO_INTERPOLATION = ("inverted_cdf", "closest_observation", "lower", "higher", "
 def _picked(
     x: DistArray,
     fractions: Any,
-    axis: Any,
-    keepdims: Any,
+    axis: Axes,
+    keepdims: bool,
     method: str,
     skips_nan: bool,
-    dtype: Any,
+    dtype: DTypeLike | None,
     blend: Callable[..., Any],
 ) -> DistArray:
     axes = axes_of(axis, x.ndim)
@@ -72,22 +76,22 @@ def _picked(
     return c_ordered(reshaped(untyped_np.moveaxis(low, -1, 0), (*np.shape(fractions), *kept)))
 
 
-def _interpolated(low: Any, high: Any, weight: Any) -> Any:
+def _interpolated(low: DistArray, high: DistArray, weight: DistArray) -> Any:
     # From the nearer end, so that the ends are exact.
     return np.where(weight < 0.5, low + (high - low) * weight, high - (high - low) * (1 - weight))
 
 
 def _quantile(
-    func: Any,
-    a: Any,
-    q: Any,
-    axis: Any = None,
-    out: Any = None,
+    func: Callable[..., Any],
+    a: Operand,
+    q: Operand,
+    axis: Axes = None,
+    out: Out = None,
     overwrite_input: bool = False,
     method: str = "linear",
-    keepdims: Any = False,
+    keepdims: bool = False,
     *,
-    weights: Any = None,
+    weights: Operand | None = None,
 ) -> Any:
     if weights is not None:
         raise NoDistributedForm("with weights")
@@ -98,12 +102,17 @@ def _quantile(
 
 
 def _median(
-    func: Any, a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: Any = False
+    func: Callable[..., Any],
+    a: Operand,
+    axis: Axes = None,
+    out: Out = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
 ) -> Any:
     x = as_distarray(a, mesh_of(a, out))
     dtype = func(np.ones(2, x.dtype)).dtype
 
-    def middle(low: Any, high: Any, weight: Any) -> Any:
+    def middle(low: DistArray, high: DistArray, weight: DistArray) -> Any:
         return np.where(weight == 0, low, np.mean(np.stack([low, high]), 0))
 
     return to_result(_picked(x, 0.5, axis, keepdims, "linear", func is np.nanmedian, dtype, middle), out)

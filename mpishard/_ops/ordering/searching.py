@@ -1,12 +1,16 @@
 """What is built on sorting: distinct values, and searches."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.methods import Operand
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
 from mpishard._device.block_functions import on_blocks
@@ -53,7 +57,7 @@ def unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-def _register_unique(func: Any, *wanted: bool) -> None:
+def _register_unique(func: Callable[..., Any], *wanted: bool) -> None:
     kind = type(func(np.zeros(1)))
 
     @implements(func)
@@ -68,7 +72,7 @@ _register_unique(np.unique_all, True, True, True)
 
 
 @implements(np.searchsorted)
-def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+def searchsorted(a: Operand, v: Operand, side: Literal["left", "right"] = "left", sorter: Any = None) -> Any:
     table, wanted, *order = as_distarrays(a, v, *[sorter] * (sorter is not None))
     if table.ndim != 1:
         raise ValueError(f"searchsorted takes a 1-D array, not one of shape {table.shape}")
@@ -95,7 +99,12 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
 
 @implements(np.isin)
 def isin(
-    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: Any = None
+    element: Operand,
+    test_elements: Operand,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: str | None = None,
 ) -> Any:
     values, tests = as_distarrays(element, test_elements)
     if {values.dtype.kind, tests.dtype.kind} == {"i", "u"} and np.result_type(values, tests).kind == "f":

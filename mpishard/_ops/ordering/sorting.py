@@ -1,6 +1,9 @@
 """Sorting. A split vector is sample-sorted: values move once, to their final neighbourhood."""
 
+from __future__ import annotations
+
 import itertools
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard._array.distarray import DistArray
+from mpishard._array.methods import Fields
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
 from mpishard._device.arrays import to_host
@@ -78,7 +82,13 @@ def _sample_sort(x: DistArray, gives_order: bool) -> DistArray:
 
 
 def _ordered(
-    gives_order: bool, a: DistArray, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    gives_order: bool,
+    a: DistArray,
+    axis: int | None = -1,
+    kind: Any = None,
+    order: Fields = None,
+    *,
+    stable: bool | None = None,
 ) -> DistArray:
     """Always stable, which serves every `kind`."""
     np.sort(np.empty(0), kind=kind, stable=stable)  # for NumPy's own checks
@@ -113,7 +123,12 @@ def sort_in_place(a: DistArray, axis: int = -1, *args: Any, **options: Any) -> N
 
 
 def _partitioned(
-    arrange: Any, a: DistArray, kth: Any, axis: int | None = -1, kind: str = "introselect", order: Any = None
+    arrange: Callable[..., Any],
+    a: DistArray,
+    kth: Any,
+    axis: int | None = -1,
+    kind: str = "introselect",
+    order: Fields = None,
 ) -> Any:
     """A sorted array is partitioned at every place."""
     length = a.size if axis is None else a.shape[normalize_axis_index(axis, a.ndim)]

@@ -1,11 +1,14 @@
 """Counting into bins: each rank counts its own elements, and the counts are added up."""
 
+from __future__ import annotations
+
 import operator
 from typing import Any
 
 import numpy as np
 
 from mpishard._array.distarray import DistArray
+from mpishard._array.methods import Operand
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
 from mpishard._device.block_functions import on_blocks
@@ -20,7 +23,7 @@ from mpishard._primitives.mapping import elementwise
 from mpishard._primitives.results import to_result
 
 
-def _samples(a: Any, weights: Any, *others: Any) -> tuple[DistArray, Array | None]:
+def _samples(a: Operand, weights: Any, *others: object) -> tuple[DistArray, Array | None]:
     """The values, and this rank's block of the weights that go with them."""
     x, *rest = as_distarrays(a, *[weights] * (weights is not None), *(v for v in others if isinstance(v, DistArray)))
     if weights is None:
@@ -38,7 +41,7 @@ def _added_up(counts: Array, x: DistArray) -> DistArray:
 
 
 @implements(np.bincount)
-def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> DistArray:
+def bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0) -> DistArray:
     labels, block_weights = _samples(x, weights)
     if labels.ndim != 1:
         raise ValueError(f"bincount takes a 1-D array, not one of shape {labels.shape}; ravel it")
@@ -53,7 +56,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> DistArray:
     return _added_up(bridge.count_each(labels._local.astype(np.intp, copy=False), length, block_weights), labels)
 
 
-def _outer_edges(x: DistArray, bins: Any, limits: Any) -> Any:
+def _outer_edges(x: DistArray, bins: Operand, limits: Any) -> Any:
     if isinstance(bins, str):
         raise NoDistributedForm(f"with bins={bins!r}")
     if limits is None and not np.ndim(bins) and x.size:
@@ -62,7 +65,9 @@ def _outer_edges(x: DistArray, bins: Any, limits: Any) -> Any:
 
 
 @implements(np.histogram_bin_edges)
-def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> DistArray:
+def histogram_bin_edges(
+    a: Operand, bins: Operand = 10, range: Operand | None = None, weights: Operand | None = None
+) -> DistArray:
     x, _ = _samples(a, weights, bins)
     return as_replicated(
         np.histogram_bin_edges(np.empty(0, x.dtype), on_host(bins), _outer_edges(x, bins, range)), x._mesh
@@ -70,7 +75,13 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
 
 
 @implements(np.histogram)
-def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None) -> Any:
+def histogram(
+    a: Operand,
+    bins: Operand = 10,
+    range: Operand | None = None,
+    density: bool | None = None,
+    weights: Operand | None = None,
+) -> Any:
     x, block_weights = _samples(a, weights, bins)
     if x.dtype == np.bool_:
         x = x.astype(np.uint8)
@@ -83,7 +94,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = 
 
 
 @implements(np.digitize)
-def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+def digitize(x: Operand, bins: Operand, right: bool = False) -> Any:
     mesh = mesh_of(x, bins)
     edges = np.asarray(on_host(bins))
     np.digitize([], edges)  # for NumPy's own checks
@@ -92,7 +103,9 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
 
 
 @implements(np.interp)
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+def interp(
+    x: Operand, xp: Operand, fp: Operand, left: Operand | None = None, right: Operand | None = None, period: Any = None
+) -> Any:
     x = as_distarray(x, mesh_of(x, xp, fp))
     points, values = (np.asarray(on_host(column)) for column in (xp, fp))
     dtype = np.interp([0.0], points, values, period=period).dtype  # CuPy would cast `left` to the table's

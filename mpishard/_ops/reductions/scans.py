@@ -1,14 +1,17 @@
 """Cumulative operations, and differences, which undo them."""
 
+from __future__ import annotations
+
 import operator
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from mpishard._array.distarray import DistArray, wrap
-from mpishard._array.methods import NO_VALUE
+from mpishard._array.methods import NO_VALUE, Axes, Operand, Out
 from mpishard._array.registry import implements
 from mpishard._device import bridge
 from mpishard._device.arrays import device_of, packed
@@ -27,7 +30,9 @@ from mpishard._primitives.views import along
 
 
 @implements(np.ufunc.accumulate)
-def accumulate_with(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
+def accumulate_with(
+    ufunc: np.ufunc, array: Operand, axis: int = 0, dtype: DTypeLike | None = None, out: Out = None
+) -> Any:
     """Scan each block, then fold in the total of the blocks before it."""
     x = as_distarray(array, mesh_of(array, out))
     if not x.ndim:
@@ -44,13 +49,22 @@ def accumulate_with(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = Non
     return to_result(wrap(block, x._layout, x._mesh), out)
 
 
-def _cumulative(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+def _cumulative(
+    ufunc: np.ufunc, a: Operand, axis: int | None = None, dtype: DTypeLike | None = None, out: Out = None
+) -> Any:
     x = as_distarray(a, mesh_of(a, out))
     return accumulate_with(ufunc, flattened(x) if axis is None or not x.ndim else x, axis or 0, dtype, out)
 
 
 def _standard_cumulative(
-    ufunc: np.ufunc, x: Any, /, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: bool = False
+    ufunc: np.ufunc,
+    x: Operand,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: Out = None,
+    include_initial: bool = False,
 ) -> Any:
     if axis is None and np.ndim(x) > 1:
         raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
@@ -68,7 +82,7 @@ implements(np.cumulative_prod)(partial(_standard_cumulative, np.multiply))
 
 
 @implements(np.diff)
-def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = NO_VALUE, append: Any = NO_VALUE) -> Any:
+def diff(a: Operand, n: int = 1, axis: int = -1, prepend: Operand = NO_VALUE, append: Operand = NO_VALUE) -> Any:
     if operator.index(n) < 0:
         raise ValueError(f"order must be non-negative but got {n!r}")
     if n == 0:
@@ -88,7 +102,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = NO_VALUE, append: An
 
 
 @implements(np.trapezoid)
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+def trapezoid(y: Operand, x: Operand | None = None, dx: Operand = 1.0, axis: int = -1) -> Any:
     values = as_distarray(y, mesh_of(y, x, dx))
     axis = normalize_axis_index(axis, values.ndim)
     if x is not None:
@@ -98,7 +112,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 
 @implements(np.gradient)
-def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+def gradient(f: Operand, *varargs: Operand, axis: Axes = None, edge_order: int = 1) -> Any:
     x = as_distarray(f, mesh_of(f, *varargs))
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     spacings = list(varargs or [1.0])
@@ -110,7 +124,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> An
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
-def _slope(x: DistArray, axis: int, spacing: Any, edge_order: Any) -> DistArray:
+def _slope(x: DistArray, axis: int, spacing: Operand, edge_order: Any) -> DistArray:
     """NumPy's gradient of each block with a halo, whose own one-sided edges are then cut off."""
     mesh, layout, length = x._mesh, x._layout, x.shape[axis]
     spacing = on_host(spacing)

@@ -1,15 +1,19 @@
 """Means and spreads, and the reductions that pass over NaN, composed from the plain reductions."""
 
+from __future__ import annotations
+
 import math
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from mpishard._array.distarray import DistArray
-from mpishard._array.methods import NO_VALUE
+from mpishard._array.methods import NO_VALUE, Axes, Operand, Out
 from mpishard._array.registry import implements
 from mpishard._ops.reductions.totals import reduce_with
 from mpishard._primitives.arguments import as_distarray, as_distarrays, axes_of, mesh_of, untyped_np
@@ -20,7 +24,7 @@ from mpishard._primitives.results import to_result
 class _Sample:
     """The elements that count, which are summed along `axes`."""
 
-    def __init__(self, x: DistArray, axis: Any, where: Any, skips_nan: bool) -> None:
+    def __init__(self, x: DistArray, axis: Axes, where: Operand, skips_nan: bool) -> None:
         self.axes = axes_of(axis, x.ndim)
         self.mask = (
             None
@@ -31,12 +35,12 @@ class _Sample:
             self.mask = as_distarray(x == x if self.mask is None else (x == x) & self.mask, x._mesh)
         self._length = math.prod(x.shape[axis] for axis in self.axes)
 
-    def count(self, keepdims: Any) -> Any:
+    def count(self, keepdims: bool) -> Any:
         return (
             np.intp(self._length) if self.mask is None else reduced_by(np.add, self.mask, self.axes, np.intp, keepdims)
         )
 
-    def average(self, x: DistArray, dtype: Any, keepdims: Any, divisor: Any) -> DistArray:
+    def average(self, x: DistArray, dtype: DTypeLike | None, keepdims: bool, divisor: Any) -> DistArray:
         counted = x if self.mask is None else untyped_np.where(self.mask, x, np.zeros((), x.dtype)[()])
         total = reduced_by(np.add, counted, self.axes, dtype, keepdims)
         untyped_np.true_divide(total, divisor, out=total, casting="unsafe")
@@ -45,13 +49,13 @@ class _Sample:
 
 def _mean(
     skips_nan: bool,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: Any = False,
+    a: Operand,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Out = None,
+    keepdims: bool = False,
     *,
-    where: Any = True,
+    where: Operand = True,
 ) -> Any:
     x = as_distarray(a, mesh_of(a, out, where))
     sample = _Sample(x, axis, where, skips_nan)
@@ -68,16 +72,16 @@ def _mean(
 def _spread(
     skips_nan: bool,
     is_root: bool,
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = False,
+    a: Operand,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Out = None,
+    ddof: float = 0,
+    keepdims: bool = False,
     *,
-    where: Any = True,
-    mean: Any = NO_VALUE,
-    correction: Any = NO_VALUE,
+    where: Operand = True,
+    mean: Operand = NO_VALUE,
+    correction: float = NO_VALUE,
 ) -> Any:
     """Two passes, as in NumPy: the deviations from the global mean stay exact when the mean is large."""
     if correction is not NO_VALUE:
@@ -114,7 +118,9 @@ for _skips_nan, _functions in ((False, (np.mean, np.var, np.std)), (True, (np.na
 
 
 @implements(np.average)
-def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = False) -> Any:
+def average(
+    a: Operand, axis: Axes = None, weights: Operand | None = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
     x, weights = (as_distarray(a, mesh_of(a)), None) if weights is None else as_distarrays(a, weights)
     axes = axes_of(axis, x.ndim)
     if weights is None:
@@ -139,12 +145,12 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
     return result, np.full_like(result, scale) if isinstance(result, DistArray) else scale
 
 
-def without_nan(a: Any, replacement: float) -> Any:
+def without_nan(a: Operand, replacement: float) -> Any:
     is_inexact = isinstance(a, DistArray) and a.dtype.kind in "fc"
     return np.where(np.isnan(a), replacement, a) if is_inexact else a
 
 
-def _with_nan_as(replacement: float, func: Any, a: Any, *args: Any, **options: Any) -> Any:
+def _with_nan_as(replacement: float, func: Callable[..., Any], a: Operand, *args: Any, **options: Any) -> Any:
     return func(without_nan(a, replacement), *args, **options)
 
 
@@ -157,11 +163,13 @@ for _ours, _plain, _replacement in (
     implements(_ours)(partial(_with_nan_as, _replacement, _plain))
 
 
-def _nan_extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+def _nan_extreme(ufunc: np.ufunc, a: Operand, axis: Axes = None, *args: Any, **options: Any) -> Any:
     return reduce_with(ufunc, a, axis, None, *args, **options)
 
 
-def _nan_position(func: Any, worst: float, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+def _nan_position(
+    func: Callable[..., Any], worst: float, a: Any, axis: int | None = None, out: Out = None, *, keepdims: bool = False
+) -> Any:
     if a.dtype.kind in "fc" and a.size and np.any(np.all(np.isnan(a), axis)):
         raise ValueError("All-NaN slice encountered")
     return func(without_nan(a, worst), axis, out, keepdims=keepdims)

@@ -1,16 +1,23 @@
 """Arrays put together from others. The result is laid out first, and each part then moves straight to its place."""
 
+from __future__ import annotations
+
 import itertools
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
 
+from mpishard._array.distarray import DistArray
+from mpishard._array.methods import Operand, Out
 from mpishard._array.registry import implements
 from mpishard._layout.derived import with_axis
 from mpishard._layout.layout import Split, make_layout, splitting_axes
 from mpishard._primitives.arguments import (
+    Casting,
     as_distarray,
     as_distarrays,
     mesh_of,
@@ -24,7 +31,13 @@ from mpishard._primitives.writing import assign
 
 @implements(np.concatenate)
 def concatenate(
-    arrays: Any, /, axis: int | None = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+    arrays: Sequence[Operand] | DistArray,
+    /,
+    axis: int | None = 0,
+    out: Out = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: Casting = "same_kind",
 ) -> Any:
     arrays = list(arrays)
     parts = [as_distarray(array, mesh_of(*arrays, out)) for array in arrays]
@@ -53,7 +66,7 @@ def concatenate(
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: int = 0, out: Any = None, **options: Any) -> Any:
+def stack(arrays: Sequence[Operand] | DistArray, axis: int = 0, out: Out = None, **options: Any) -> Any:
     arrays = list(arrays)
     parts = [as_distarray(array, mesh_of(*arrays, out)) for array in arrays]
     if len({part.shape for part in parts}) > 1:
@@ -61,7 +74,7 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, **options: Any) -> Any:
     return concatenate([np.expand_dims(part, axis) for part in parts], axis, out, **options)
 
 
-def _stack_along(widen: Any, axis: int, tup: Any, **options: Any) -> Any:
+def _stack_along(widen: Callable[..., Any], axis: int, tup: Sequence[Operand] | DistArray, **options: Any) -> Any:
     parts = [widen(part) for part in as_distarrays(*tup)]
     return concatenate(parts, min(axis, parts[0].ndim - 1), **options)
 
@@ -73,5 +86,5 @@ implements(np.column_stack)(partial(_stack_along, lambda part: part if part.ndim
 
 
 @implements(np.append)
-def append(arr: Any, values: Any, axis: int | None = None) -> Any:
+def append(arr: Operand, values: Operand, axis: int | None = None) -> Any:
     return concatenate([arr, values], axis)

@@ -1,13 +1,17 @@
 """New arrays laid out like an existing one."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mpishard._array import detached
 from mpishard._array.distarray import DistArray
+from mpishard._array.methods import Operand
 from mpishard._array.registry import implements
 from mpishard._layout.broadcasting import narrowed
 from mpishard._layout.derived import resized
@@ -23,7 +27,7 @@ from mpishard._primitives.writing import assign
 def empty_like(
     prototype: DistArray,
     /,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     order: str = "K",
     subok: bool = True,
     shape: Any = None,
@@ -40,13 +44,13 @@ def empty_like(
 
 
 @implements(np.full_like)
-def full_like(a: DistArray, fill_value: Any, *args: Any, **options: Any) -> DistArray:
+def full_like(a: DistArray, fill_value: Operand, *args: Any, **options: Any) -> DistArray:
     result = empty_like(a, *args, **options)
     assign(result, fill_value)
     return result
 
 
-def _constant_like(make: Any, a: DistArray, *args: Any, **options: Any) -> DistArray:
+def _constant_like(make: Callable[..., Any], a: DistArray, *args: Any, **options: Any) -> DistArray:
     result = empty_like(a, *args, **options)
     assign(result, make((), result.dtype))
     return result
@@ -78,5 +82,5 @@ def grids_of(
 
 
 @implements(np.meshgrid)
-def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[DistArray, ...]:
+def meshgrid(*xi: Operand, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[DistArray, ...]:
     return grids_of(as_distarrays(*xi), sparse, indexing, None, copy)

@@ -1,5 +1,7 @@
 """Operations that only change the geometry: they send nothing, and writes land in the base."""
 
+from __future__ import annotations
+
 import itertools
 import operator
 from collections.abc import Sequence
@@ -10,6 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from mpishard._array.distarray import DistArray, read_only
+from mpishard._array.methods import Axes, Operand
 from mpishard._array.registry import implements
 from mpishard._layout.broadcasting import narrowed, stretched
 from mpishard._layout.derived import with_whole_axes
@@ -52,7 +55,7 @@ def _require_axes(x: DistArray, count: int) -> None:
 
 
 @implements(np.flip)
-def flip(m: DistArray, axis: Any = None) -> Any:
+def flip(m: DistArray, axis: Axes = None) -> Any:
     axes = axes_of(axis, m.ndim)
     return m[tuple(slice(None, None, -1 if index in axes else 1) for index in range(m.ndim))]
 
@@ -75,7 +78,7 @@ def rot90(m: DistArray, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Any:
 
 
 @implements(np.squeeze)
-def squeeze(a: DistArray, axis: Any = None) -> DistArray:
+def squeeze(a: DistArray, axis: Axes = None) -> DistArray:
     axes = [index for index, length in enumerate(a.shape) if length == 1] if axis is None else axes_of(axis, a.ndim)
     if any(a.shape[index] != 1 for index in axes):
         raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
@@ -84,13 +87,13 @@ def squeeze(a: DistArray, axis: Any = None) -> DistArray:
 
 
 @implements(np.expand_dims)
-def expand_dims(a: DistArray, axis: Any) -> Any:
+def expand_dims(a: DistArray, axis: int | Sequence[int]) -> Any:
     ndim = a.ndim + np.size(axis)
     axes = normalize_axis_tuple(axis, ndim)
     return a[(*(None if index in axes else slice(None) for index in range(ndim)), ...)]
 
 
-def _at_least(new_axes: Sequence[tuple[int, ...]], *arys: Any) -> Any:
+def _at_least(new_axes: Sequence[tuple[int, ...]], *arys: Operand) -> Any:
     """`new_axes` has, for each number of axes that is too few, where to add some."""
     arrays = [array if isinstance(array, DistArray) else as_distarray(array, mesh_of(*arys)) for array in arys]
     results = tuple(expand_dims(x, new_axes[x.ndim]) if x.ndim < len(new_axes) else x for x in arrays)
@@ -116,7 +119,7 @@ def broadcast_to(array: DistArray, shape: Any, subok: bool = False) -> DistArray
 
 
 @implements(np.broadcast_arrays)
-def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[DistArray, ...]:
+def broadcast_arrays(*args: Operand, subok: bool = False) -> tuple[DistArray, ...]:
     arrays = as_distarrays(*args)
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
     return tuple(array if array.shape == shape else broadcast_to(array, shape) for array in arrays)
@@ -170,7 +173,7 @@ def _split(must_divide: bool, ary: DistArray, indices_or_sections: Any, axis: in
     return [ary[(*before, slice(start, stop))] for start, stop in itertools.pairwise(cuts)]
 
 
-def _split_axis(axis: int, fewest_axes: int, ary: DistArray, indices_or_sections: Any) -> list[DistArray]:
+def _split_axis(axis: int, fewest_axes: int, ary: DistArray, indices_or_sections: Operand) -> list[DistArray]:
     _require_axes(ary, fewest_axes)
     return _split(True, ary, indices_or_sections, min(axis, ary.ndim - 1))
 

@@ -1,12 +1,14 @@
 """tile and repeat."""
 
+from __future__ import annotations
+
 import operator
-from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.methods import Operand
 from mpishard._array.registry import implements
 from mpishard._layout.derived import with_axis
 from mpishard._layout.layout import Split, with_splits
@@ -24,7 +26,7 @@ from mpishard._primitives.views import along
 
 
 @implements(np.tile)
-def tile(A: Any, reps: Any) -> DistArray:
+def tile(A: Operand, reps: Operand) -> DistArray:
     counts = [operator.index(count) for count in np.atleast_1d(on_host(reps))]
     x = spread(as_distarray(A, mesh_of(A, reps)))[(*[None] * (len(counts) - np.ndim(A)), ...)]
     counts = [1] * (x.ndim - len(counts)) + counts
@@ -40,7 +42,7 @@ def tile(A: Any, reps: Any) -> DistArray:
 
 
 @implements(np.repeat)
-def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+def repeat(a: Operand, repeats: Operand, axis: int | None = None) -> DistArray:
     x = as_distarray(a, mesh_of(a, repeats))
     x = flattened(x) if axis is None or not x.ndim else x
     axis = normalize_axis_index(axis or 0, x.ndim)

@@ -1,5 +1,7 @@
 """reshape and ravel, which give a view where NumPy does, if the elements can stay on their ranks."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -11,13 +13,19 @@ from mpishard._device.interface import Array
 from mpishard._engine.agreement import holds_everywhere
 from mpishard._layout.boxes import Shape
 from mpishard._layout.derived import merged_axes, reshaped_in_place
-from mpishard._primitives.arguments import resolve_partial
+from mpishard._primitives.arguments import ShapeLike, resolve_partial
 from mpishard._primitives.flat_order import reshaped_copy, reshaped_view
 
 
 @implements(np.reshape)
 def reshape(
-    a: DistArray, /, shape: Any = None, order: Any = "C", *, newshape: Any = None, copy: bool | None = None
+    a: DistArray,
+    /,
+    shape: ShapeLike | None = None,
+    order: Any = "C",
+    *,
+    newshape: ShapeLike | None = None,
+    copy: bool | None = None,
 ) -> DistArray:
     # NumPy resolves the -1 and raises its own errors, on an array without memory.
     shape = np.broadcast_to(False, a.shape).reshape(newshape if shape is None else shape, order=order).shape
@@ -84,7 +92,7 @@ def _can_view(x: DistArray, shape: Shape, is_spaced: bool) -> bool:
 
 
 @implements(np.ravel)
-def ravel(a: DistArray, order: Any = "C") -> DistArray:
+def ravel(a: DistArray, order: str | None = "C") -> DistArray:
     """Unlike reshape, NumPy's ravel also copies an array whose elements are evenly spaced."""
     x = a.T if _is_fortran(a, order) else a
     long_axes = [axis for axis, length in enumerate(x.shape) if length > 1]
@@ -95,5 +103,5 @@ def ravel(a: DistArray, order: Any = "C") -> DistArray:
 
 
 @implements(np.ndarray.flatten)
-def flatten(a: DistArray, order: Any = "C") -> DistArray:
+def flatten(a: DistArray, order: str | None = "C") -> DistArray:
     return reshape(a, -1, "F" if _is_fortran(a, order) else "C", copy=True)

@@ -1,5 +1,7 @@
 """roll and pad: parts of an array, moved to other places."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Sequence
 from functools import partial
@@ -9,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.methods import Axes, Operand
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device.ufunc_loops import via_host
 from mpishard._engine.moves import move_rolled
@@ -28,7 +31,7 @@ from mpishard._primitives.writing import assign
 
 
 @implements(np.roll)
-def roll(a: DistArray, shift: Any, axis: Any = None) -> DistArray:
+def roll(a: DistArray, shift: Operand, axis: Axes = None) -> DistArray:
     x = resolve_partial(a)
     mesh, layout, block = x._mesh, x._layout, x._local
     if axis is None and len(layout._shape) != 1:
@@ -41,7 +44,7 @@ def roll(a: DistArray, shift: Any, axis: Any = None) -> DistArray:
     return wrap(rolled if layout is x._layout else rolled.reshape(x._local.shape), x._layout, mesh)
 
 
-def _shifts(shape: Shape, shift: Any, axis: Any) -> tuple[int, ...]:
+def _shifts(shape: Shape, shift: Operand, axis: int | Sequence[int]) -> tuple[int, ...]:
     """For each axis, by how much it is rolled in all: less than its length."""
     totals = [0] * len(shape)
     if type(shift) is type(axis) is int:

@@ -1,12 +1,16 @@
 """Triangles, diagonal matrices and traces."""
 
+from __future__ import annotations
+
 import operator
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.methods import Operand
 from mpishard._array.registry import implements
 from mpishard._device.block_functions import on_blocks
 from mpishard._layout.layout import Split, with_splits
@@ -56,10 +60,12 @@ def diagflat(v: DistArray, k: int = 0) -> Any:
 
 
 @implements(np.trace)
-def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None) -> Any:
+def trace(
+    a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None, out: Any = None
+) -> Any:
     return np.diagonal(a, offset, axis1, axis2).sum(-1, dtype, out)
 
 
 @implements(np.linalg.trace)
-def last_trace(x: DistArray, /, *, offset: int = 0, dtype: Any = None) -> Any:
+def last_trace(x: DistArray, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Any:
     return trace(x, offset, -2, -1, dtype)
