@@ -31,12 +31,12 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
     def with_any(self: Any, other: Any) -> Any:
         layout, local, origin = self._layout, self._local, self._origin
         if type(other) in NUMBERS and other == other and not settings().debug:
-            operand, history = other, self._history + hash(other)
+            operand, rest = other, hash(other)
         elif type(other) is type(self) and not reflected:
-            operand, history = other._local, self._history + other._history
+            operand, rest = other._local, other._history
             origin = joint_origin(self, other)
             if other._layout is not layout or other._mesh is not self._mesh:
-                return within_call(name, origin, history, IMPLEMENTATIONS[PAIR], ufunc, self, other)
+                return within_call(name, origin, self._history, rest, IMPLEMENTATIONS[PAIR], ufunc, self, other)
         elif _declines(other):
             return NotImplemented
         else:
@@ -44,11 +44,11 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
         # Large results take the general path, which recycles their memory.
         if not (layout._is_plain and local.nbytes < SMALLEST_BYTES and self._is_writeable):
             inputs = (other, self) if reflected else (self, other)
-            return within_call(name, origin, history, IMPLEMENTATIONS[np.ufunc], ufunc, "__call__", *inputs)
+            return within_call(name, origin, self._history, rest, IMPLEMENTATIONS[np.ufunc], ufunc, "__call__", *inputs)
         result, call = _new(type(self)), loops[type(local)]
         result._local = call(operand, local) if reflected else call(local, operand)
         result._layout, result._mesh = layout, self._mesh
-        result._origin, result._history = origin, hash((salt, history))
+        result._origin, result._history = origin, hash((salt, self._history, rest))
         if WATCHED or call is not ufunc:
             detached.pass_order_on(result._local, (self, other))
         return result
@@ -61,7 +61,7 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
             and other._layout is layout
             and other._mesh is mesh
             and layout._plain_size < _FEW_ELEMENTS
-            and mesh._device.is_addressable
+            and mesh._is_addressable
             and self._is_writeable
             and not WATCHED
         ):
@@ -70,7 +70,7 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
             result._layout = layout
             result._mesh = mesh
             result._origin = self._origin if self._origin is other._origin else joint_origin(self, other)
-            result._history = hash((salt, self._history + other._history))
+            result._history = hash((salt, self._history, other._history))
             return result
         return with_any(self, other)
 
@@ -98,11 +98,11 @@ def _in_place(ufunc: np.ufunc) -> Method:
         if layout._is_plain and self._is_writeable and not (WATCHED and detached.has_relatives(local)):
             if type(other) is type(self) and other._layout is layout and other._mesh is self._mesh:
                 loops[type(local)](local, other._local, out=local)
-                self._history = hash((salt, self._history + other._history))
+                self._history = hash((salt, self._history, other._history))
                 return self
             if type(other) in NUMBERS and other == other and not settings().debug:
                 loops[type(local)](local, other, out=local)
-                self._history = hash((salt, self._history + hash(other)))
+                self._history = hash((salt, self._history, hash(other)))
                 return self
         return apply_ufunc(ufunc, "__call__", self, other, out=(self,))
 
@@ -179,5 +179,5 @@ class Operators(Tracked):
         if type(other) is not type(self):
             return NotImplemented if _declines(other) else dispatch(np.matmul, self, other)
         return within_call(
-            "matmul", joint_origin(self, other), self._history + other._history, IMPLEMENTATIONS[np.matmul], self, other
+            "matmul", joint_origin(self, other), self._history, other._history, IMPLEMENTATIONS[np.matmul], self, other
         )

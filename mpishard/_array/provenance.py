@@ -41,17 +41,22 @@ def joint_origin(first: Tracked, second: Tracked) -> int:
     return first._origin if first._origin == second._origin else hash((first._origin, second._origin))
 
 
-def within_call(operation: str, origin: int, history: int, implementation: Callable[..., T], *args: object) -> T:
-    """`as_call`, in a third of the time, for a caller that knows what it would find. Any resulting array is new."""
+def within_call(
+    operation: str, origin: int, first: int, rest: int, implementation: Callable[..., T], *args: object
+) -> T:
+    """`as_call`, in a third of the time, for a caller that knows what it would find. Any resulting array is new.
+
+    `first` is the first operand's history, and `rest` the sum of the others' and of the hashes of any numbers.
+    """
     if ongoing_call.get():
         return implementation(*args)
-    token = ongoing_call.set((operation, _getframe(2), origin, history))
+    token = ongoing_call.set((operation, _getframe(2), origin, first + rest))
     try:
         result: Any = implementation(*args)
     finally:
         ongoing_call.reset(token)
     if type(result) in _ARRAYS:
-        result._origin, result._history = origin, hash((number_of_operation(operation), history))
+        result._origin, result._history = origin, hash((number_of_operation(operation), first, rest))
     return result  # type: ignore[no-any-return]
 
 
@@ -77,7 +82,8 @@ def as_call(
         result = implementation(*args, **options)
     finally:
         ongoing_call.reset(token)
-    history = hash((number_of_operation(operation), history))
+    first = operands[0]._history if operands else 0
+    history = hash((number_of_operation(operation), first, history - first))
     if rewrites and operands:
         operands[0]._history = history
     if type(result) in _ARRAYS:

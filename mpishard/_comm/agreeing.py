@@ -33,12 +33,13 @@ class Agreement:
         """`is_polled`, the same on all ranks, says that some have no thread to patrol while they wait."""
         self.comm, self.rank, self.size, self._steps = comm, comm.rank, comm.size, steps
         self.longest_vector = _LONGEST_VECTOR if self.size <= _FEW_RANKS else 4
+        self.is_polled = is_polled
         self._is_whole = self.size == len(steps.world_ranks)
         self._mask = (1 << 53 - self.size.bit_length()) - 1  # the most bits whose sums are exact in a double
         self._tags = cast(int, MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)) + 1 - FIRST_DATA_TAG
         self._checked: int | None = None  # the stamp of the latest step
         self._mine, self._sums = bytearray(_WORDS.size), bytearray(_WORDS.size)
-        self._vectors: dict[int, _Vectors] = {}  # by length
+        self._rows: dict[int, _Rows] = {}  # by length
         buffers = (self._mine, MPI.DOUBLE), (self._sums, MPI.DOUBLE)
         self.wait: Callable[[list[MPI.Request]], object] = MPI.Request.Waitall
         self._add_up: Callable[[], object] = partial(comm.Allreduce, *buffers)
@@ -79,22 +80,26 @@ class Agreement:
 
     def sum_in_place(self, values: NDArray[Any]) -> None:
         """The same for up to `longest_vector` real numbers."""
-        length, steps, size = len(values), self._steps, self.size
+        length, steps = len(values), self._steps
         if length <= 4:
             values[...] = self.sum_of(values.nbytes, *values.tolist())[:length]
             return
-        vectors = self._vectors.get(length) or self._vectors.setdefault(length, _Vectors(self, length))
+        rows = self._rows.get(length) or self._rows.setdefault(length, _Rows(self, length))
         stamp, history = steps.stamp & self._mask, steps.call[3] & self._mask  # type: ignore[index]
-        vectors.header[0], vectors.header[1] = stamp, history
-        vectors.own[...] = values
+        rows.mine[0], rows.mine[1] = stamp, history
+        rows.own[...] = values
         if tracing.active:
             with tracing.timed("Allreduce", values.nbytes, steps.call):
-                vectors.add_up(self.tag())
+                rows.swap(self.tag())
         else:
-            vectors.add_up(self.tag())
-        values[...] = vectors.sums
-        if vectors.summed_header[0] != size * stamp or vectors.summed_header[1] != size * history:
-            self._look_into_difference(vectors.summed_header[0] == size * stamp)
+            rows.swap(self.tag())
+        for _, theirs in rows.theirs:
+            if theirs[0] != stamp or theirs[1] != history:
+                self._look_into_difference(all(other[0] == stamp for _, other in rows.theirs))
+                break
+        np.add(rows.first, rows.second, values)
+        for row in rows.rest:
+            values += row
         if self._is_whole:
             steps.agreed, steps.recent = steps.count, []
 
@@ -117,22 +122,23 @@ class Agreement:
         )
 
 
-class _Vectors:
-    """One row for each of a few ranks, which all send theirs to all and add them up in one order."""
+class _Rows:
+    """One for each of a few ranks, which all send theirs to all: the stamp, the history, and a vector."""
 
     def __init__(self, agreement: Agreement, length: int) -> None:
-        *self._rows, self._total = np.zeros((agreement.size + 1, 2 + length))
-        self._comm, self._wait, self._mine = agreement.comm, agreement.wait, self._rows[agreement.rank].data
-        self._theirs = [(peer, row.data) for peer, row in enumerate(self._rows) if peer != agreement.rank]
-        self.header, self.own = self._mine, self._rows[agreement.rank][2:]
-        self.summed_header, self.sums = self._total.data, self._total[2:]
+        rows, rank = np.zeros((agreement.size, 2 + length)), agreement.rank
+        self._comm, self._wait = agreement.comm, agreement.wait
+        self._is_pair = agreement.size == 2 and not agreement.is_polled
+        self.mine, self.own = rows[rank].data, rows[rank, 2:]
+        self.theirs = [(peer, row.data) for peer, row in enumerate(rows) if peer != rank]
+        self.first, self.second, *self.rest = rows[:, 2:]
 
-    def add_up(self, tag: int) -> None:
+    def swap(self, tag: int) -> None:
+        if self._is_pair:
+            ((peer, theirs),) = self.theirs
+            self._comm.Sendrecv(self.mine, peer, tag, theirs, peer, tag)
+            return
         requests: list[MPI.Request] = []
-        for peer, theirs in self._theirs:
-            requests += self._comm.Irecv(theirs, peer, tag), self._comm.Isend(self._mine, peer, tag)
+        for peer, theirs in self.theirs:
+            requests += self._comm.Irecv(theirs, peer, tag), self._comm.Isend(self.mine, peer, tag)
         self._wait(requests)
-        rows, total = self._rows, self._total
-        np.add(rows[0], rows[1], total)
-        for row in rows[2:]:
-            total += row

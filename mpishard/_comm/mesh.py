@@ -56,6 +56,7 @@ class DeviceMesh:
         "_derived",
         "_device",
         "_identity",
+        "_is_addressable",
         "_is_derived",
         "_names",
         "_rank",
@@ -117,6 +118,7 @@ class DeviceMesh:
             except (RuntimeError, ValueError):
                 comms.release("in DeviceMesh")
                 raise
+        self._is_addressable = self._device.is_addressable  # for the operators, which count every lookup
         self._identity = (shape, names, self._device.kind, world_ranks)
         return self
 

@@ -18,10 +18,7 @@ class Host(Device):
     packing_bytes = 1 << 20  # stays in cache between packing and sending
     smallest_cut_bytes = 256 << 10
     strip_bytes = 384 << 10  # a few temporaries of this size stay in a core's cache
-    partitions_in_place = True
-
-    def __init__(self) -> None:
-        self.is_addressable = True  # quicker to read here than from the class
+    is_addressable = partitions_in_place = True
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         return pool.empty(shape, dtype)

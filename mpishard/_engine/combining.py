@@ -26,9 +26,7 @@ if TYPE_CHECKING:
     from mpishard._comm.channel import Channel
 
 _SMALLEST_SHARE_BYTES = 32 << 10  # for each member: below it, log P swaps of the whole are quicker than P of a share
-_REAL_PARTS = {
-    np.dtype(code): np.dtype(part) for code, part in [("f4", "f4"), ("f8", "f8"), ("c8", "f4"), ("c16", "f8")]
-}
+_FLOATS = frozenset(map(np.dtype, ("f4", "f8", "c8", "c16")))
 
 
 def all_reduce(
@@ -45,18 +43,20 @@ def all_reduce(
     """
     if not group.mesh_axes:
         return
-    with mesh._comms.step(values.dtype, *details, call=call):
-        channel = mesh._comms.along(group.mesh_axes)
+    comms, dtype = mesh._comms, values.dtype
+    with comms.step(dtype, *details, call=call):
+        channel = comms.along(group.mesh_axes)
         if channel.size == 1 or not values.size:
             return
         if group.members is not None and channel.rank not in group.members:
-            values[...] = np.zeros((), values.dtype)[()]  # which changes no sum
-        # The smallest sums of floats travel in the step's check.
-        part = _REAL_PARTS.get(values.dtype) if combine is np.add and type(values) is np.ndarray else None
-        if part is not None and values.nbytes <= channel.longest_vector * part.itemsize:
-            channel.sum_in_place(values.ravel() if part is values.dtype else values.ravel().view(part))
-        else:
-            _reduce_apart(channel, range(channel.size) if group.members is None else group.members, values, combine)
+            values[...] = np.zeros((), dtype)[()]  # which changes no sum
+        # The smallest sums of floats travel with the step's check.
+        if combine is np.add and type(values) is np.ndarray and dtype in _FLOATS:
+            numbers = values if values.ndim == 1 and dtype.kind == "f" else values.ravel().view(values.real.dtype)
+            if len(numbers) <= channel.longest_vector:
+                channel.sum_in_place(numbers)
+                return
+        _reduce_apart(channel, range(channel.size) if group.members is None else group.members, values, combine)
 
 
 def _reduce_apart(channel: Channel, members: Sequence[int], values: Array, combine: np.ufunc) -> None:

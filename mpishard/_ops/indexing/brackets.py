@@ -129,10 +129,9 @@ def setitem(x: DistArray, key: Any, value: Any) -> None:
     if type(value) is not DistArray:
         as_call("assignment", _write_view, (x, view, value), rewrites=is_held_by_all(view._layout))
         return
-    history = x._history + value._history
-    within_call("assignment", hash((view._origin, value._origin)), history, assign, view, value)
+    within_call("assignment", hash((view._origin, value._origin)), x._history, value._history, assign, view, value)
     if is_held_by_all(view._layout):
-        x._history = hash((view._origin, history))
+        x._history = hash((view._origin, x._history, value._history))
 
 
 def _write_view(x: DistArray, view: DistArray, value: Any) -> None:

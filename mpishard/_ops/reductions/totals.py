@@ -92,7 +92,7 @@ def reduce_plainly(name: str, ufunc: np.ufunc, x: DistArray, axis: Any) -> Any:
         if len(shape) > 1:
             detached.pass_order_on(totals, (x,))
         result = wrap(totals, reduced, x._mesh)
-        result._origin, result._history = x._origin, hash((number_of_operation(name), history))
+        result._origin, result._history = x._origin, hash((number_of_operation(name), x._history, axis))
         return result
     result = as_call(name, reduce_with, (ufunc, x, axis))
     if isinstance(result, DistArray):
