@@ -11,7 +11,6 @@ import numpy as _numpy
 from mpishard._array.distarray import DistArray as ndarray
 from mpishard.numpy import fft, linalg, random
 from mpishard.numpy._creation import (
-    arange,
     array,
     asanyarray,
     asarray,
@@ -21,14 +20,13 @@ from mpishard.numpy._creation import (
     from_dlpack,
     full,
     identity,
-    linspace,
     load,
-    logspace,
     ones,
     zeros,
 )
 from mpishard.numpy._grids import fromfunction, indices, meshgrid, mgrid
 from mpishard.numpy._prototypes import empty_like, full_like, ones_like, zeros_like
+from mpishard.numpy._ranges import arange, linspace, logspace
 
 __all__ = [
     "arange",

@@ -329,7 +329,8 @@ class Generator:
             *args: Any, mesh: DeviceMesh | None = None, placements: Placements = None, **named: Any
         ) -> Any:
             names = _PARAMETERS[name].split()
-            named |= dict(zip([*names, "size", "dtype"], args, strict=False))
+            options = ["dtype", "method", "out"] if name == "standard_exponential" else ["dtype", "out"]
+            named |= dict(zip([*names, "size", *options], args, strict=False))
             parameters = {key: named.pop(key) for key in names if key in named}
             size, out = named.pop("size", None), named.pop("out", None)
             if out is not None:
@@ -353,8 +354,6 @@ def _signature_of(name: str) -> Signature | None:
     except ValueError:  # a NumPy that was compiled without signatures
         return None
     if name in _PARAMETERS:
-        by_position = {*_PARAMETERS[name].split(), "size", "dtype"}
-        parameters = [each if each.name in by_position else each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
         parameters += [Parameter(extra, Parameter.KEYWORD_ONLY, default=None) for extra in ("mesh", "placements")]
     return Signature(parameters)
 

@@ -19,7 +19,8 @@ from mpishard._primitives.arguments import as_distarray, as_shape
 from mpishard._primitives.blocks import empty
 from mpishard._primitives.writing import assign
 from mpishard._settings import settings
-from mpishard.numpy._creation import arange, mesh_for, plain_on_blocks
+from mpishard.numpy._creation import mesh_for, plain_on_blocks
+from mpishard.numpy._ranges import arange
 
 
 @plain_on_blocks

@@ -3,6 +3,7 @@ import pytest
 
 import mpishard as ms
 from mpishard.numpy import random
+from mpishard.numpy.random import default_rng
 from mpishard.testing import assert_allclose, assert_array_equal
 from tests.support.arrays import host, random_placements
 
@@ -106,3 +107,10 @@ def test_shuffling_and_choosing_give_numpys_values():
 def test_bad_parameters_raise_on_every_rank(call):
     with pytest.raises(ValueError, match=r"<|>=|broadcast"):
         call(random.default_rng(0))
+
+
+def test_a_distributions_last_arguments_may_be_positional():
+    out = default_rng(1).random(9)
+    assert default_rng(0).standard_gamma(2, 9, float, out) is out
+    by_name = default_rng(0).standard_exponential(9, method="inv")
+    assert np.array_equal(default_rng(0).standard_exponential(9, float, "inv"), by_name)
