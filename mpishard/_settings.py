@@ -20,6 +20,7 @@ class Settings:
     gather_limit: float = 16 << 20
     timeout: float = 300.0
     abort: bool = True
+    pool_bytes: float = math.inf
     device: str | None = None
     # While a user's function runs on blocks: their array module, and whether ranks call it unequally often.
     blocks_module: Any = None
@@ -56,6 +57,7 @@ _RULES: dict[str, tuple[Callable[[str], object], Callable[[object], bool], str]]
     "nccl": (_SWITCHES.get, _is_switch, "True or False (1 or 0 in the environment)"),
     "abort": (_SWITCHES.get, _is_switch, "1 or 0"),
     "gather_limit": (float, _is_count, "a number of bytes"),
+    "pool_bytes": (float, _is_count, "a number of bytes"),
     "timeout": (float, _is_duration, "a positive number of seconds"),
     "device": (str, ("cpu", "cuda").__contains__, "cpu or cuda"),
 }

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from mpishard._device.interface import DType
 from mpishard._layout.boxes import Shape
+from mpishard._settings import settings
 
 SMALLEST_BYTES = 256 << 10
 _ALWAYS_KEPT_BYTES = 256 << 20
@@ -26,10 +27,10 @@ _leased: dict[int, int] = {}  # bytes, by the lease's id
 class _Lease:
     """The base of an array and of all its views: it ends when nothing refers to the memory any more."""
 
-    __slots__ = ("__array_struct__", "_memory")
+    __slots__ = ("__array_struct__", "_memory", "_most")
 
-    def __init__(self, memory: NDArray[np.uint8]) -> None:
-        self._memory = memory
+    def __init__(self, memory: NDArray[np.uint8], most: float) -> None:
+        self._memory, self._most = memory, most
         self.__array_struct__ = memory.__array_struct__
         _leased[id(self)] = memory.size
 
@@ -38,11 +39,11 @@ class _Lease:
         self,
         idle: list[Any] = _idle,
         leased: dict[int, int] = _leased,
-        limits: tuple[int, int, int] = (_ALWAYS_KEPT_BYTES, _TEMPORARIES, _MOST_BYTES),
+        limits: tuple[int, int] = (_ALWAYS_KEPT_BYTES, _TEMPORARIES),
     ) -> None:
         del leased[id(self)]
         idle.append(self._memory)
-        always, temporaries, most = limits
+        always, temporaries, most = min(limits[0], self._most), limits[1], self._most
         while (kept := sum([memory.size for memory in idle])) > always:
             if kept <= min(temporaries * sum(leased.copy().values()), most):
                 break
@@ -51,13 +52,14 @@ class _Lease:
 
 def empty(shape: Shape, dtype: DType) -> NDArray[Any]:
     nbytes = math.prod(shape) * dtype.itemsize
-    if not SMALLEST_BYTES <= nbytes <= _MOST_BYTES:
-        if nbytes > _MOST_BYTES:
-            _idle.clear()
+    if nbytes < SMALLEST_BYTES:
+        return np.empty(shape, dtype)
+    if nbytes > (most := min(_MOST_BYTES, settings().pool_bytes)):
+        _idle.clear()
         return np.empty(shape, dtype)
     # Sizes within a sixteenth of each other share buffers, as the shifted views of a stencil do.
     granule = 1 << (int(nbytes).bit_length() - 5)
-    return np.ndarray(shape, dtype, np.asarray(_Lease(_take(-(-nbytes // granule) * granule))))
+    return np.ndarray(shape, dtype, np.asarray(_Lease(_take(-(-nbytes // granule) * granule), most)))
 
 
 def _take(size: int) -> NDArray[np.uint8]:

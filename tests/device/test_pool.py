@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from mpishard._device import pool
+from mpishard._settings import settings
 
 BYTES = np.dtype(np.uint8)
 
@@ -37,3 +38,12 @@ def test_large_temporaries_are_kept_only_while_large_arrays_are_in_use():
     assert [memory.size >> 20 for memory in pool._idle] == [320] * 3
     arrays.clear()
     assert pool._idle == []
+
+
+@pytest.mark.parametrize(("cap", "kept"), [(0, 0), (2.5 * 2**20, 2)])
+def test_the_users_cap(monkeypatch, cap, kept):
+    monkeypatch.setattr(settings(), "pool_bytes", cap)
+    pool._idle.clear()
+    arrays = [pool.empty((2**20,), np.dtype("u1")) for _ in range(4)]
+    del arrays
+    assert len(pool._idle) == kept
