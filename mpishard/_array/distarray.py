@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mpishard._array import detached
+from mpishard._array.operators import ORDINARY
 from mpishard._array.protocols import Protocols
 from mpishard._array.provenance import as_call, public_call, with_new_origin
 from mpishard._array.records import LocalShard, ShardMetadata
@@ -230,6 +231,7 @@ class ReadOnlyArray(DistArray):
     _is_writeable = False
 
 
+ORDINARY.add(DistArray)
 _new = object.__new__
 
 

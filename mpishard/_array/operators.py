@@ -15,6 +15,7 @@ from mpishard._device.pool import SMALLEST_BYTES
 from mpishard._device.ufunc_loops import loops_of
 from mpishard._settings import settings
 
+ORDINARY: set[type] = set()  # DistArray itself, which is defined later: not its read-only or outdated kinds
 _FEW_ELEMENTS = 1 << 14
 _new = object.__new__
 Method = Callable[[Any, Any], Any]
@@ -62,7 +63,7 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
             and other._mesh is mesh
             and layout._plain_size < _FEW_ELEMENTS
             and mesh._is_addressable
-            and self._is_writeable
+            and kind in ORDINARY
             and not WATCHED
         ):
             result = _new(kind)

@@ -5,9 +5,9 @@ of one kind and length whatever follows it. Ranks agree on a number if its sum i
 two such numbers, a few of the caller's are added up in the same call.
 """
 
+import operator
 import struct
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -19,7 +19,7 @@ from mpishard._comm.monitor import tracing
 from mpishard._comm.monitor.reports import explain_mismatch, first_difference, story_of
 from mpishard._comm.monitor.steps import Steps
 from mpishard._comm.monitor.watchdog import watchdog
-from mpishard._comm.tags import FIRST_DATA_TAG
+from mpishard._comm.tags import CHECK_TAG, FIRST_DATA_TAG
 
 _WORDS = struct.Struct("6d")  # the stamp, the operands' history, and the caller's numbers
 _FEW_RANKS = 4  # among which one message to each is quicker than a check and a second Allreduce
@@ -33,19 +33,31 @@ class Agreement:
         """`is_polled`, the same on all ranks, says that some have no thread to patrol while they wait."""
         self.comm, self.rank, self.size, self._steps = comm, comm.rank, comm.size, steps
         self.longest_vector = _LONGEST_VECTOR if self.size <= _FEW_RANKS else 4
-        self.is_polled = is_polled
         self._is_whole = self.size == len(steps.world_ranks)
         self._mask = (1 << 53 - self.size.bit_length()) - 1  # the most bits whose sums are exact in a double
         self._tags = cast(int, MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)) + 1 - FIRST_DATA_TAG
         self._checked: int | None = None  # the stamp of the latest step
         self._mine, self._sums = bytearray(_WORDS.size), bytearray(_WORDS.size)
         self._rows: dict[int, _Rows] = {}  # by length
-        buffers = (self._mine, MPI.DOUBLE), (self._sums, MPI.DOUBLE)
-        self.wait: Callable[[list[MPI.Request]], object] = MPI.Request.Waitall
-        self._add_up: Callable[[], object] = partial(comm.Allreduce, *buffers)
-        if is_polled:
-            self.wait = watchdog().wait_patrolling
-            self._add_up = lambda: self.wait([comm.Iallreduce(*buffers)])
+        self._buffers = (self._mine, MPI.DOUBLE), (self._sums, MPI.DOUBLE)
+        self.wait: Callable[[list[MPI.Request]], object] = (
+            watchdog().wait_patrolling if is_polled else MPI.Request.Waitall
+        )
+        self.is_pair = self.size == 2 and not is_polled
+        self._add_up = self._add_up_polling if is_polled else self._add_up_in_pair if self.is_pair else self._allreduce
+
+    def _allreduce(self) -> Sequence[float]:
+        self.comm.Allreduce(*self._buffers)
+        return _WORDS.unpack(self._sums)
+
+    def _add_up_polling(self) -> Sequence[float]:
+        self.wait([self.comm.Iallreduce(*self._buffers)])
+        return _WORDS.unpack(self._sums)
+
+    def _add_up_in_pair(self) -> Sequence[float]:
+        """MPICH would take two rounds."""
+        self.comm.Sendrecv(self._mine, 1 - self.rank, CHECK_TAG, self._sums, 1 - self.rank, CHECK_TAG)
+        return list(map(operator.add, _WORDS.unpack(self._mine), _WORDS.unpack(self._sums)))
 
     def tag(self) -> int:
         """For the messages of this step, which then match no other step's."""
@@ -58,7 +70,7 @@ class Agreement:
 
     def sum_of(
         self, nbytes: int | None, a: float = -0.0, b: float = -0.0, c: float = -0.0, d: float = -0.0
-    ) -> tuple[float, ...]:
+    ) -> Sequence[float]:
         """The same, and the sums of these numbers. A trace shows them as `nbytes` of an array, unless that is None."""
         steps, size = self._steps, self.size
         if size == 1:
@@ -67,10 +79,9 @@ class Agreement:
         _WORDS.pack_into(self._mine, 0, stamp, history, a, b, c, d)
         if tracing.active and nbytes is not None:
             with tracing.timed("Allreduce", nbytes, steps.call):
-                self._add_up()
+                sums = self._add_up()
         else:
-            self._add_up()
-        sums = _WORDS.unpack(self._sums)
+            sums = self._add_up()
         if sums[0] != size * stamp or sums[1] != size * history:
             self._look_into_difference(sums[0] == size * stamp)
         self._checked = steps.stamp
@@ -109,8 +120,7 @@ class Agreement:
         if stamps_agree:
             place = steps.records()[-1][3][1] & self._mask
             _WORDS.pack_into(self._mine, 0, place, 0, 0, 0, 0, 0)
-            self._add_up()
-            if _WORDS.unpack(self._sums)[0] == self.size * place:
+            if self._add_up()[0] == self.size * place:
                 return
         stories = self.comm.allgather(story_of(steps, watchdog().world_rank))
         mesh_ranks = {world_rank: rank for rank, world_rank in enumerate(steps.world_ranks)}
@@ -128,7 +138,7 @@ class _Rows:
     def __init__(self, agreement: Agreement, length: int) -> None:
         rows, rank = np.zeros((agreement.size, 2 + length)), agreement.rank
         self._comm, self._wait = agreement.comm, agreement.wait
-        self._is_pair = agreement.size == 2 and not agreement.is_polled
+        self._is_pair = agreement.is_pair
         self.mine, self.own = rows[rank].data, rows[rank, 2:]
         self.theirs = [(peer, row.data) for peer, row in enumerate(rows) if peer != rank]
         self.first, self.second, *self.rest = rows[:, 2:]

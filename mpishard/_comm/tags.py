@@ -3,4 +3,5 @@
 NOTICE_TAG = 1
 ROLL_CALL_TAG = 2
 GROUP_TAG = 3
-FIRST_DATA_TAG = 4  # the rest, up to MPI_TAG_UB, carry the stamps of steps
+CHECK_TAG = 4
+FIRST_DATA_TAG = 5  # the rest, up to MPI_TAG_UB, carry the stamps of steps

@@ -240,3 +240,13 @@ def test_draws_follow_the_mesh_of_their_arrays(grid):
     assert generator.normal(x).mesh == generator.uniform(0, x).mesh == grid
     assert generator.standard_gamma(2.0, out=x) is x
     assert x.std() > 0
+
+
+@pytest.mark.mpi(min_size=2)
+def test_arithmetic_on_an_outdated_copy_warns_and_gives_an_ordinary_array(mesh):
+    source = ms.distribute(np.ones(77), mesh)
+    copy = source.reshape(7, 11)
+    source[...] = 0
+    with pytest.warns(RuntimeWarning, match="has since been written to"):
+        doubled = copy + copy
+    assert (type(doubled), doubled.sum()) == (ms.DistArray, 154)
