@@ -11,7 +11,7 @@ import numpy as np
 from mpishard._array import detached
 from mpishard._array.operators import ORDINARY
 from mpishard._array.protocols import Protocols
-from mpishard._array.provenance import as_call, public_call, with_new_origin
+from mpishard._array.provenance import as_call, public_call, source_call, with_new_origin
 from mpishard._array.records import LocalShard, ShardMetadata
 from mpishard._comm.mesh import DeviceMesh, check_mesh, mesh_or_default
 from mpishard._device.arrays import read_only_view
@@ -32,9 +32,8 @@ class DistArray(Protocols):
     """
 
     __module__ = "mpishard"
-    __slots__ = ("__weakref__", "_layout", "_local")
+    __slots__ = ("__weakref__", "_local")
     _local: Array
-    _layout: Layout
     _is_writeable = True
 
     def __init__(self, *args: object, **kwargs: object) -> None:
@@ -114,7 +113,7 @@ class DistArray(Protocols):
         return ShardMetadata([start for start, _ in box], box_shape(box), rank, self._mesh._device_name(rank))
 
     @staticmethod
-    @public_call
+    @source_call
     def shard_and_stack(
         arrays: Iterable[Any] | None,
         mesh: DeviceMesh | None = None,

@@ -35,7 +35,7 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
             operand, rest = other, hash(other)
         elif type(other) is type(self) and not reflected:
             operand, rest = other._local, other._history
-            origin = joint_origin(self, other)
+            origin = joint_origin(self._origin, other._origin)
             if other._layout is not layout or other._mesh is not self._mesh:
                 return within_call(name, origin, self._history, rest, IMPLEMENTATIONS[PAIR], ufunc, self, other)
         elif _declines(other):
@@ -70,7 +70,8 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
             result._local = ufunc(self._local, other._local)
             result._layout = layout
             result._mesh = mesh
-            result._origin = self._origin if self._origin is other._origin else joint_origin(self, other)
+            origin = self._origin
+            result._origin = origin if origin is other._origin else joint_origin(origin, other._origin)
             result._history = hash((salt, self._history, other._history))
             return result
         return with_any(self, other)
@@ -180,5 +181,11 @@ class Operators(Tracked):
         if type(other) is not type(self):
             return NotImplemented if _declines(other) else dispatch(np.matmul, self, other)
         return within_call(
-            "matmul", joint_origin(self, other), self._history, other._history, IMPLEMENTATIONS[np.matmul], self, other
+            "matmul",
+            joint_origin(self._origin, other._origin),
+            self._history,
+            other._history,
+            IMPLEMENTATIONS[np.matmul],
+            self,
+            other,
         )

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from mpishard._array.distarray import DistArray, read_only, wrap
-from mpishard._array.provenance import public_call, with_new_origin
+from mpishard._array.provenance import source_call, with_new_origin
 from mpishard._array.records import LocalShard
 from mpishard._comm.mesh import DeviceMesh, line_of_all_ranks, mesh_or_default
-from mpishard._comm.monitor.signatures import as_detail
 from mpishard._device.arrays import as_array, device_of
 from mpishard._device.interface import Array, DType
-from mpishard._engine.agreement import agreed, check_replicas, from_each
+from mpishard._engine.agreement import agreed, check_replicas, check_same_request, from_each
 from mpishard._engine.moves import move_from_boxes
 from mpishard._engine.relayout import allocate, check_summable, zeroed_but_first
 from mpishard._layout.boxes import Box, Shape, describe_box, first_gap, intersect, volume, whole_box
@@ -21,7 +20,7 @@ from mpishard._layout.requests import Placements, layout_for, layout_of_pieces
 from mpishard._settings import settings
 
 
-@public_call
+@source_call
 def from_local(local: Any, mesh: DeviceMesh | None = None, placements: Placements = None) -> DistArray:
     """The array of which each rank holds `local`, without a copy. Collective.
 
@@ -38,7 +37,7 @@ def from_local(local: Any, mesh: DeviceMesh | None = None, placements: Placement
         pieces.append(as_array(local))
         return pieces[0].shape, pieces[0].dtype, device_of(pieces[0]).name, getattr(pieces[0].flags, "writeable", True)
 
-    shapes, dtypes, devices, writeable = zip(*from_each(mesh, describe, as_detail(placements)), strict=True)
+    shapes, dtypes, devices, writeable = zip(*from_each(mesh, describe), strict=True)
     if follows_pieces:
         mesh = line_of_all_ranks(devices[0].partition(":")[0])
     for rank, device in enumerate(devices):
@@ -50,6 +49,7 @@ def from_local(local: Any, mesh: DeviceMesh | None = None, placements: Placement
     dtype = one_dtype(list(enumerate(dtypes)))
     mesh._device.check_dtype(dtype)
     layout = layout_of_pieces(shapes, mesh._shape, placements)
+    check_same_request(mesh, layout)
     if placements is None and len(layout._shape) < len(mesh._shape):
         raise ValueError(
             f"pieces with {len(layout._shape)} axes leave it open what a mesh of shape {mesh._shape} does with them; "
@@ -63,7 +63,7 @@ def from_local(local: Any, mesh: DeviceMesh | None = None, placements: Placement
     return with_new_origin(array if all(writeable) else read_only(array))
 
 
-@public_call
+@source_call
 def from_shards(
     shards: Iterable[LocalShard], mesh: DeviceMesh | None = None, placements: Placements = None
 ) -> DistArray:
@@ -78,11 +78,7 @@ def from_shards(
         mine.extend(shards if isinstance(shards, Iterable) else [shards])
         return [(_box_of(shard, mesh._rank), shard.array.dtype) for shard in mine]
 
-    described = [
-        (rank, *entry)
-        for rank, entries in enumerate(from_each(mesh, describe, as_detail(placements)))
-        for entry in entries
-    ]
+    described = [(rank, *entry) for rank, entries in enumerate(from_each(mesh, describe)) for entry in entries]
     if not described:
         raise ValueError("no rank passed a shard; at least one is needed to tell the shape and dtype")
     boxes = [(rank, box) for rank, box, _ in described]

@@ -1,12 +1,13 @@
 """Which array an array is, as two numbers that tell a collective call on one from the same call on another.
 
-`origin` follows the collective calls that its data came from, and the indices that selected from it. It must be the
-same on all ranks. `history` follows everything that was done to it. It may differ, as local calls may, but then the
-ranks must meet on one line. Both are hashes of tuples of numbers, which are alike in every process.
+`origin` follows the collective call that its first operand's data came from, and every index that selected from any
+operand; it is odd if one did. It must be the same on all ranks. `history` follows everything that was done to the
+array. It may differ, as local calls may, but then the ranks must meet on one line. Both are hashes of tuples of
+numbers, which are alike in every process.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
+from functools import partial, wraps
 from sys import _getframe
 from typing import Any, ParamSpec, TypeVar
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._comm.monitor.calls import number_of_operation, ongoing_call
+from mpishard._layout.layout import Layout
 
 Parameters = ParamSpec("Parameters")
 T = TypeVar("T")
@@ -27,7 +29,8 @@ _TELLING = {*NUMBERS, list, tuple}  # and the arrays' types: most arguments are 
 
 
 class Tracked:
-    __slots__ = ("_history", "_mesh", "_origin")
+    __slots__ = ("_history", "_layout", "_mesh", "_origin")
+    _layout: Layout
     _mesh: DeviceMesh
     _origin: int
     _history: int
@@ -37,8 +40,9 @@ class Tracked:
         _TELLING.add(cls)
 
 
-def joint_origin(first: Tracked, second: Tracked) -> int:
-    return first._origin if first._origin == second._origin else hash((first._origin, second._origin))
+def joint_origin(first: int, second: int) -> int:
+    """A rank may add a whole array to its own, where that is local; but not a part that it alone has chosen."""
+    return hash((first, second)) | 1 if second & 1 and second != first else first
 
 
 def within_call(
@@ -76,7 +80,7 @@ def as_call(
         return implementation(*args, **options)
     operands, origin, history = _survey((*args, *{**options, "out": None}.values()) if options else args)
     if selection is not None:
-        origin = hash((origin, selection))
+        origin = hash((origin, selection)) | 1
     token = ongoing_call.set((operation, _getframe(2), origin, history))
     try:
         result = implementation(*args, **options)
@@ -90,7 +94,14 @@ def as_call(
         _label(result, operation, origin, history, operands, options)  # type: ignore[arg-type]
     elif isinstance(result, (list, tuple)):
         for place, array in enumerate(_tracked_in(result)):
-            _label(array, operation, hash((origin, place)), hash((history, place)), operands, options)
+            _label(
+                array,
+                operation,
+                hash((origin, place)) | 1 if place else origin,
+                hash((history, place)),
+                operands,
+                options,
+            )
     return result
 
 
@@ -112,7 +123,7 @@ def _survey(values: Sequence[Any]) -> tuple[list[Tracked], int, int]:
     for operand in operands:
         history += operand._history
         if operand._origin != origin:
-            origin = hash((origin, operand._origin))
+            origin = joint_origin(origin, operand._origin)
     return operands, origin, history
 
 
@@ -136,12 +147,12 @@ def _label(
     if operands:  # a new array keeps any origin that `with_new_origin` gave it
         array._origin = origin
     is_twin = not operands or operation in _TWINS
-    array._history = hash((history, array._mesh._steps.count_birth())) if is_twin else history
+    array._history = hash((history, array._mesh._steps.count_birth((operation, array._layout)))) if is_twin else history
 
 
 def with_new_origin(array: Made) -> Made:
     """For an array whose data has just come in through a collective step, and so is like no other."""
-    array._origin = array._mesh._steps.stamp
+    array._origin = array._history = array._mesh._steps.stamp & ~1
     return array
 
 
@@ -156,5 +167,15 @@ def public_call(function: Callable[Parameters, T]) -> Callable[Parameters, T]:
     @wraps(function)
     def call(*args: Parameters.args, **options: Parameters.kwargs) -> T:
         return as_call(name, function, args, options)
+
+    return call
+
+
+def source_call(function: Callable[Parameters, T]) -> Callable[Parameters, T]:
+    """The same for one that brings data in. Its arguments are each rank's own, and it checks them itself."""
+
+    @wraps(function)
+    def call(*args: Parameters.args, **options: Parameters.kwargs) -> T:
+        return as_call(function.__name__, partial(function, *args, **options), ())
 
     return call

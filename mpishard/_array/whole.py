@@ -3,7 +3,7 @@
 from typing import Any
 
 from mpishard._array.distarray import DistArray, wrap
-from mpishard._array.provenance import public_call, with_new_origin
+from mpishard._array.provenance import source_call, with_new_origin
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
 from mpishard._device.interface import Array
 from mpishard._engine.scatter import scatter
@@ -13,7 +13,7 @@ from mpishard._layout.requests import Placements, Sizes
 shard_and_stack = DistArray.shard_and_stack
 
 
-@public_call
+@source_call
 def distribute(
     array: Any,
     mesh: DeviceMesh | None = None,

@@ -7,6 +7,7 @@ two such numbers, a few of the caller's are added up in the same call.
 
 import operator
 import struct
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from mpishard._comm.errors import CollectiveMismatchError
 from mpishard._comm.monitor import tracing
+from mpishard._comm.monitor.calls import stack_level_of_user
 from mpishard._comm.monitor.reports import explain_mismatch, first_difference, story_of
 from mpishard._comm.monitor.steps import Steps
 from mpishard._comm.monitor.watchdog import watchdog
@@ -24,6 +26,10 @@ from mpishard._comm.tags import CHECK_TAG, FIRST_DATA_TAG
 _WORDS = struct.Struct("6d")  # the stamp, the operands' history, and the caller's numbers
 _FEW_RANKS = 4  # among which one message to each is quicker than a check and a second Allreduce
 _LONGEST_VECTOR = 254
+_OTHER_HISTORIES = (
+    "the ranks pass arrays that they made or wrote in different ways. If that is not meant, look for a condition on "
+    "the rank, or a loop over a set, whose order differs between ranks"
+)
 
 
 class Agreement:
@@ -65,7 +71,7 @@ class Agreement:
 
     def check(self) -> None:
         """Raise on all these ranks unless they are in the same step. Once is enough for a step."""
-        if self._checked != self._steps.stamp:
+        if self._checked is not self._steps.stamp:  # a step that failed may be made again, with an equal stamp
             self.sum_of(None)
 
     def sum_of(
@@ -118,15 +124,17 @@ class Agreement:
         """One line may meet arrays with other histories, and one array may be met by other lines, but not both."""
         steps = self._steps
         if stamps_agree:
-            place = steps.records()[-1][3][1] & self._mask
+            place = steps.stack()[1] & self._mask
             _WORDS.pack_into(self._mine, 0, place, 0, 0, 0, 0, 0)
             if self._add_up()[0] == self.size * place:
+                if steps.settings.debug:
+                    warnings.warn(_OTHER_HISTORIES, RuntimeWarning, stacklevel=stack_level_of_user())
                 return
         stories = self.comm.allgather(story_of(steps, watchdog().world_rank))
         mesh_ranks = {world_rank: rank for rank, world_rank in enumerate(steps.world_ranks)}
         count = first_difference(stories, steps.key) or steps.count
         if self._is_whole:
-            steps.restart(max(story.counts[steps.key] for story in stories) + 1)
+            steps.restart(max(story.counts[steps.key] for story in stories) + 2)
         raise CollectiveMismatchError(
             explain_mismatch({mesh_ranks[story.world_rank]: story for story in stories}, count)
         )

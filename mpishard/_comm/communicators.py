@@ -117,7 +117,7 @@ class Communicators:
     def from_each(self, compute: Callable[[], T], *details: object) -> list[T]:
         """Run `compute` everywhere; every rank returns all the small results, or raises the lowest rank's error."""
         result, error = _attempt(compute)
-        with self.step(*details, "from each rank"):
+        with self.step(*details):
             outcomes = self.whole.all_gather_objects((result, _failure(error, self.rank)))
         self._raise_first([failure for _, failure in outcomes], error)
         return [result for result, _ in outcomes]
@@ -125,7 +125,7 @@ class Communicators:
     def agreed(self, compute: Callable[[], T], *details: object) -> T:
         """Run `compute` everywhere and return this rank's result, unless it fails anywhere: then all raise."""
         result, error = _attempt(compute)
-        with self.step(*details, "any error"):
+        with self.step(*details):
             has_failed = self.whole.sum_of(0, error is not None)[0]
             failures = self.whole.all_gather_objects(_failure(error, self.rank)) if has_failed else []
         self._raise_first(failures, error)
@@ -145,7 +145,7 @@ class Communicators:
         self.shares -= 1
         if self.shares or self._watchdog.is_finalized:
             return
-        self._watchdog.leave([self.steps], "has closed the mesh", place)
+        self._watchdog.close(self.steps, place)
         self.user_comm.free()
         for channel in self._along.values():
             channel.close()

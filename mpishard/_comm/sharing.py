@@ -25,7 +25,9 @@ class _Family(NamedTuple):
     is_borrowed: bool = False
 
 
-# MPICH has only about 2,000 communicators, so those whose parent was freed serve the next one.
+# MPICH has only about 2,000 communicators, so those whose parent was freed serve later ones: but not the latest few,
+# which threads may still be using.
+_SPARED_ORPHANS = 64
 _orphans: dict[_Key, list[Communicators]] = defaultdict(list)
 
 
@@ -89,7 +91,7 @@ def share_part(whole: Communicators, ranks: tuple[int, ...], shape: Shape) -> Co
 
 def _adopted(key: _Key) -> Communicators | None:
     _orphans[key] = [comms for comms in _orphans[key] if comms.shares]
-    return _orphans[key].pop() if _orphans[key] else None
+    return _orphans[key].pop(0) if len(_orphans[key]) > _SPARED_ORPHANS else None
 
 
 def _communicator_of(

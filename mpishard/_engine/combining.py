@@ -59,6 +59,8 @@ def all_reduce(
         _reduce_apart(channel, range(channel.size) if group.members is None else group.members, values, combine)
 
 
+# An overflow would be seen by only some of the ranks, which must not leave the others waiting.
+@np.errstate(all="ignore")
 def _reduce_apart(channel: Channel, members: Sequence[int], values: Array, combine: np.ufunc) -> None:
     transport = channel.transport(device_of(values))
     if combine is np.add and transport.can_sum(values):
@@ -197,6 +199,7 @@ def _double_recursively(channel: Channel, members: Sequence[int], values: Array,
         _swap(channel, members[seat - 1], values, None, None)
 
 
+@np.errstate(all="ignore")
 def exclusive_scan(
     mesh: DeviceMesh, group: ReductionGroup, total: Array, combine: np.ufunc, *details: object
 ) -> Array | None:

@@ -20,7 +20,10 @@ _split = partial(tuple.__new__, Split)  # a third of the cost of Split(), for lo
 
 @cached(maxsize=512)
 def indexed(layout: Layout, key: BasicKey, rank: int) -> tuple[Layout, tuple[Any, ...], int]:
-    """The view's layout, the key that makes it from `rank`'s block if that has a part, and a number for `key`."""
+    """The view's layout, the key that makes it from `rank`'s block if that has a part, and a number for `key`.
+
+    That number is 0 for a key that selects the whole array.
+    """
     mesh_shape = layout._mesh_shape
     coords = coords_of(rank, mesh_shape)
     old_splits = iter(layout._splits)
@@ -61,7 +64,12 @@ def indexed(layout: Layout, key: BasicKey, rank: int) -> tuple[Layout, tuple[Any
     for split in old_splits:
         splits.append(split)
         spelled_out.append((0, split.bounds[-1], 1))
-    return make_layout(mesh_shape, splits, layout._partial, owned), (*local, ...), hash(tuple(spelled_out))
+    view = make_layout(mesh_shape, splits, layout._partial, owned)
+    return view, (*local, ...), 0 if view is layout and all(map(_is_forwards, key)) else hash(tuple(spelled_out))
+
+
+def _is_forwards(entry: object) -> bool:
+    return type(entry) is tuple and entry[2] == 1
 
 
 def _position(chosen: range, bound: int) -> int:

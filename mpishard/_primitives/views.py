@@ -34,7 +34,7 @@ def view_of(
     mesh, block = x._mesh, x._local  # first, as reading the block can change the array's type
     view = object.__new__(type(x))
     view._layout, view._mesh = layout, mesh
-    view._origin, view._history = hash((x._origin, selection)), x._history
+    view._origin, view._history = hash((x._origin, selection)) | 1 if selection else x._origin, x._history
     made = make(block) if not layout._owned or holds(layout, mesh._rank) else None
     if made is None or (made.base is None and not made.size):
         # Even an empty view is of the same memory, so that this rank too knows when to warn.

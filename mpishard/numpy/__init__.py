@@ -25,7 +25,7 @@ from mpishard.numpy._creation import (
     zeros,
 )
 from mpishard.numpy._grids import fromfunction, indices, meshgrid, mgrid
-from mpishard.numpy._prototypes import empty_like, full_like, ones_like, zeros_like
+from mpishard.numpy._like import empty_like, full_like, ones_like, zeros_like
 from mpishard.numpy._ranges import arange, linspace, logspace
 
 __all__ = [

@@ -1,5 +1,6 @@
 """Which calls match. Where every rank is in a small reduction, a mismatch is an error that leaves the mesh usable."""
 
+import contextlib
 import os
 import signal
 import threading
@@ -27,6 +28,8 @@ def x(mesh):
         lambda x, odd: x[-1 - odd, 0],
         lambda x, odd: x[:, odd].sum(),
         lambda x, odd: (abs(x[:, odd]) + 1).mean(),
+        lambda x, odd: (x[:, 0] * x[:, odd]).sum(),
+        lambda x, odd: x[:, :: 1 - 2 * odd].unshard(),
         lambda x, odd: x[odd : odd + 2].sum(),
         lambda x, odd: x[:, [odd]].unshard(),
         lambda x, odd: x[np.array([odd, 9])],
@@ -69,8 +72,8 @@ def test_a_sum_before_a_write_is_not_the_sum_after_it(mesh, x, write):
 
 
 def test_a_helper_is_named_with_its_callers(mesh, x):
-    def norm(a):
-        return a.sum()
+    def norm(a, wrappers=3):
+        return norm(a, wrappers - 1) if wrappers else a.sum()
 
     with pytest.raises(ms.CollectiveMismatchError, match=r"py:\d+, from tests"):  # noqa: PT012
         if mesh.rank == 0:
@@ -81,10 +84,11 @@ def test_a_helper_is_named_with_its_callers(mesh, x):
 def test_local_work_may_differ_between_ranks(mesh, x):
     whole = numbered((16, 4))
     y = x * 2 if mesh.rank else x + x
+    source = ms.distribute(np.zeros((16, 4)), mesh)
     z = dnp.zeros(16) if mesh.rank else dnp.empty(16)
     z[z.local_slices] = 1
     if mesh.rank == 0:
-        y = y.copy()
+        y = y.copy()[:] + source
         repr((x * x)[1:].T)
     assert (y.sum(), z.sum()) == (2 * whole.sum(), 16)
 
@@ -94,7 +98,7 @@ def test_one_call_may_come_from_two_lines(mesh, x):
     whole[0] = 0
     if mesh.rank == 0:
         x[0] = 0  # by its owner alone
-        dnp.zeros(3), x * x
+        dnp.zeros(3), x * x, x.copy()
         found = np.sum(x * 2.0), np.nanmax(np.where(x > 9, np.nan, x)), x[3, 1], dnp.ones(16).sum()
     else:
         found = (np.multiply(x, 2.0)).sum(), np.nanmax(np.where(x > 9, np.nan, x)), x[-13, 1], dnp.ones(16).sum()
@@ -107,6 +111,28 @@ def test_ranks_whose_blocks_take_different_paths_agree_on_an_array(mesh):
     y = 2 - x * x / 4
     y += x
     assert (y.sum() if mesh.rank else np.sum(y)) == 2.75 * x.size
+
+
+def test_debug_mode_warns_of_different_arrays_on_one_line(mesh):
+    fields = [dnp.ones(16), dnp.zeros(16)]
+    with ms.options(debug=True), pytest.warns(RuntimeWarning, match="made or wrote in different ways"):
+        fields[mesh.rank == 1].sum()
+
+
+def test_bad_input_on_one_rank_keeps_its_own_error(mesh, x):
+    with pytest.raises(TypeError, match="already distributed"):
+        ms.distribute(None if mesh.rank else x)
+    with pytest.raises(TypeError, match="needs a plain array"):
+        ms.from_local(x if mesh.rank else x.local)
+    assert ms.from_local(x.local, mesh, None if mesh.rank else [ms.Shard(0)]).sum() == x.sum()
+
+
+@pytest.mark.parametrize("combine", [np.prod, np.cumprod])
+def test_an_overflow_between_ranks_leaves_nobody_waiting(mesh, on_host, combine):
+    x = ms.distribute(np.full((mesh.size, 9), 1e200), mesh)
+    with np.errstate(over="raise"), contextlib.suppress(FloatingPointError):
+        combine(x, 0)
+    assert x.max() == 1e200
 
 
 def test_another_thread_makes_distarrays_during_a_stencil(x, on_host):

@@ -9,7 +9,7 @@ from tests.support.jobs import line_of, run_script
 
 PROLOGUE = """\
 import os, signal, sys, threading, time
-from sys import exit
+from sys import exit as leave
 import numpy as np
 import mpishard as ms, mpishard.io, mpishard.numpy
 from mpi4py import MPI
@@ -76,8 +76,9 @@ def test_a_sender_that_has_run_far_ahead_still_knows_its_line(job, tmp_path):
     [
         "y = ms.distribute(np.eye(2), ms.DeviceMesh((1, 2)))\nif rank == 0: y.sum()  # one\nx.sum()  # all",
         "if rank == 0: ms.DeviceMesh((1, 2))  # one\nx.sum()  # all",
+        "other = ms.DeviceMesh((1, 2))\nif rank == 0: other.close()  # one\nx.sum()  # all",
     ],
-    ids=["two meshes", "a new mesh"],
+    ids=["two meshes", "a new mesh", "closing"],
 )
 def test_ranks_that_wait_on_different_meshes(job, tmp_path, body):
     result = job(body)
@@ -116,10 +117,9 @@ def test_one_odd_call_in_a_random_program(seed, tmp_path):
 @pytest.mark.parametrize(
     ("leave", "status", "env"),
     [
-        ("__builtins__.exit(3)", "3", {}),
         ("exit(3)", "3", {}),
         ("raise SystemExit('bad')", "'bad'", {}),
-        ("sys.exit(3)", "3", NO_THREADS),
+        ("leave(3)", "3", NO_THREADS),
     ],
 )
 def test_any_failing_exit_ends_ranks_that_wait_in_their_own_calls(job, leave, status, env):
@@ -144,6 +144,18 @@ def test_a_thread_saves_on_its_own_communicator_while_the_main_one_sums(job):
         assert [(x + n).sum() for n in range(1000)] == [28 + 8 * n for n in range(1000)]
         saver.join()
         assert ms.io.load_checkpoint("state")["y"].sum() == 4999 * 2500
+    """
+    assert job(body)[:2] == (0, "")
+
+
+def test_a_wait_that_another_thread_will_end_is_no_deadlock(job):
+    body = """
+        parents = [MPI.COMM_WORLD.Dup() for _ in range(2)]
+        arrays = [(ms.distribute([1, 2], ms.DeviceMesh(comm=parent)), parent.free())[0] for parent in parents]
+        late = threading.Timer(2.5, arrays[1 - rank].sum)
+        late.start()
+        assert arrays[rank].sum() == 3
+        late.join()
     """
     assert job(body)[:2] == (0, "")
 

@@ -3,6 +3,7 @@
 import itertools
 import os
 import sys
+import traceback
 import zlib
 from contextvars import ContextVar
 from functools import cache
@@ -33,6 +34,13 @@ def place_of(frame: FrameType) -> Place:
         if place := (_places.get(key) or _remember(key, frame, outer))[0]:
             return place
         frame = outer
+
+
+def stack_of(frame: FrameType) -> Place:
+    """The same with every line on the way, for the rare step that needs them."""
+    users = [each for each, _ in traceback.walk_stack(frame) if _package_of(each) not in _PASSED_THROUGH]
+    places = list(map(place_of, users))
+    return tuple(lines[0] for lines, _ in places), hash(tuple(number for _, number in places))
 
 
 def current_call() -> Call:

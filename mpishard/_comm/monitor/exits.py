@@ -62,8 +62,7 @@ def _make_exit_raise_an_instance() -> None:
             raise  # catching it has made the instance
 
     for module in (sys, sys.modules["__main__"]):  # the script may have said `from sys import exit`
-        if getattr(module, "exit", None) is plain_exit:
-            vars(module)["exit"] = exit_with_instance
+        vars(module).update({name: exit_with_instance for name, value in vars(module).items() if value is plain_exit})
 
 
 def failing_status() -> object:

@@ -32,7 +32,7 @@ class Patrol:
         watch = self._watch
         watch.poll()
         before, self._waits = self._waits, {}
-        for steps in (*watch.joinings.copy().values(), *watch.watched):
+        for steps in (*watch.unreachable.copy().values(), *watch.watched):
             if steps.board and self._is_disputed(steps, steps.board):
                 self.inquire(steps, steps.board)
             if steps.thread and (wait := before.get(steps)) and wait.step == steps.count:
@@ -86,6 +86,8 @@ class Patrol:
         if waited > wait.next_inquiry:
             wait.next_inquiry *= 2
             self._look_for_circle(steps)
+        if not steps.world_ranks:
+            return  # closing a mesh, which keeps its own time
         if waited > timeout and steps.settings.debug and steps not in watch.watched:
             watch.end_job(
                 f"mpishard: rank {watch.world_rank} waits {steps.place()}, but not all of the mesh's ranks arrived "
@@ -111,7 +113,7 @@ class Patrol:
         if waiting in watch.watched:
             departure = waiting.board.departure if waiting.board else None
             return departure if departure and departure.epoch == watch.epoch and departure.completed < step else None
-        if waited < _STUCK_JOINING_SECONDS:
+        if waited < _STUCK_JOINING_SECONDS or not waiting.world_ranks:
             return None
         # If a member has left, then so has the successor of one that waits.
         members = waiting.world_ranks

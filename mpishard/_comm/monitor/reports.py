@@ -2,6 +2,7 @@
 
 import signal
 import string
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +16,8 @@ _OTHER_CALLS = (
     "Look for a collective call under a condition such as `if rank == 0`, here or earlier: make the call on every "
     "rank, and only print or store its result on one."
 )
+_OTHER_ORIGINS = "The arrays came from different data or indices, here or earlier."
+_OTHER_HISTORIES = "The arrays were computed or written differently."
 _OTHER_ARGUMENTS = (
     "Indices, shapes and axes are global, so they cannot depend on the rank: for this rank's own part of x, use "
     "x.local."
@@ -33,7 +36,7 @@ class Entry(NamedTuple):
 
 
 class Waiting(NamedTuple):
-    """The step in which a rank's main thread waits."""
+    """The step in which a rank's only thread waits."""
 
     key: int
     step: int
@@ -56,9 +59,20 @@ def story_of(steps: Steps, world_rank: int, ending: str | None = None, others: I
         count: Entry(stamp, operation, place[0], ", ".join(map(str, details)), (origin, history), place[1])
         for count, stamp, operation, place, details, origin, history in steps.records()
     }
-    every, main = [steps, *others], threading.main_thread().ident
-    wait = next((Waiting(each.key, each.count, each.place()) for each in every if each.thread == main), None)
+    if steps.count in entries and (lines := steps.stack()[0]):
+        entries[steps.count] = entries[steps.count]._replace(lines=lines)
+    every, only = [steps, *others], _only_thread()
+    wait = next((Waiting(each.key, each.count, each.place()) for each in every if each.thread == only), None)
     return Story(world_rank, entries, ending, {each.key: each.count for each in every}, wait, _has_handlers())
+
+
+def _only_thread() -> int | None:
+    """The one thread that can make calls. Beside another, its wait proves nothing."""
+    frames = sys._current_frames()
+    alive = [thread.ident for thread in threading.enumerate() if not thread.daemon and thread.ident in frames]
+    # The idle workers of a thread pool, such as Zarr's, do not count.
+    busy = [ident for ident in alive if frames[ident].f_globals.get("__name__") != "concurrent.futures.thread"]
+    return busy[0] if len(busy) == 1 else None
 
 
 def _has_handlers() -> bool:
@@ -83,8 +97,9 @@ def first_difference(stories: Iterable[Story], key: int) -> int | None:
 def explain_mismatch(stories: Mapping[int, Story], count: int) -> str:
     """`stories` are by mesh rank, and `count` is the step to show."""
     entries = {rank: story.entries[count] for rank, story in sorted(stories.items()) if count in story.entries}
-    calls = {(entry.operation, entry.lines[0]) for entry in entries.values()}
-    is_one_line = len(calls) == 1 < len({entry.lines for entry in entries.values()})
+    # Lines that agree are followed outwards, to the first that does not.
+    depths = enumerate(zip(*(entry.lines for entry in entries.values()), strict=False))
+    fork = next((depth for depth, lines in depths if len(set(lines)) > 1), 0)
     # Where the arguments' descriptions are alike, it is the arrays themselves that differ.
     is_alike = len({(entry.operation, entry.details) for entry in entries.values()}) == 1
     arrays = list(dict.fromkeys(entry.operands for entry in entries.values())) if is_alike else []
@@ -96,13 +111,16 @@ def explain_mismatch(stories: Mapping[int, Story], count: int) -> str:
         details = entry.details
         if len(arrays) > 1:
             details = f"array {string.ascii_uppercase[arrays.index(entry.operands) % 26]}: {details}".rstrip(": ")
-        callers[entry.operation, ", from ".join(entry.lines[: None if is_one_line else 1]), details].append(rank)
-    is_one_call = len({entry.position for entry in entries.values()}) == 1 and len(entries) > 1
+        callers[entry.operation, entry.lines[0] + (f", from {entry.lines[fork]}" if fork else ""), details].append(rank)
+    is_one_call = len({entry.position for entry in entries.values()}) == 1 and len(entries) > 1 and not fork
+    remedy = _OTHER_ARGUMENTS if is_one_call else _OTHER_CALLS
+    if len(arrays) > 1:
+        remedy = f"{_OTHER_ORIGINS if len(dict(arrays)) > 1 else _OTHER_HISTORIES} {remedy}"
     return "\n".join(
         [
             "the ranks of a mesh must make the same collective calls with the same arguments, but made these:",
             _table(("mesh ranks", "called", "from", "with"), callers),
-            _remedy(_OTHER_ARGUMENTS if is_one_call else _OTHER_CALLS, stories.values()),
+            _remedy(remedy, stories.values()),
         ]
     )
 

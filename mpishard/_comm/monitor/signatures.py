@@ -4,7 +4,6 @@ Python's hash of a tuple of integers is; its hashes of text, of None and of most
 """
 
 import zlib
-from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
 
@@ -26,7 +25,9 @@ def number_of(value: object) -> int:
     if isinstance(value, np.dtype):
         return _number_of_dtype(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biu":
-        return hash((value.shape, zlib.crc32(np.ascontiguousarray(value).data)))
+        return hash(
+            (value.shape, zlib.crc32(np.ascontiguousarray(value, None if value.dtype == bool else np.int64).data))
+        )
     return number_of_text(str(value) if isinstance(value, str | Placement) else type(value).__name__)
 
 
@@ -38,10 +39,3 @@ def _number_of_dtype(dtype: np.dtype[Any]) -> int:
 @cached(maxsize=1024)
 def signature(operation: str, details: tuple[object, ...]) -> int:
     return hash((number_of_operation(operation), *map(number_of, details)))
-
-
-def as_detail(value: object) -> object:
-    """An argument as the user gave it, made fit to be a step's detail, which must be hashable."""
-    if isinstance(value, (list, tuple)):
-        return tuple(map(as_detail, value))
-    return value if isinstance(value, Hashable) else type(value).__name__

@@ -1,10 +1,11 @@
 """The collective steps that this rank has made with a set of ranks."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from mpishard._comm.monitor.calls import Call, Place, current_call, ongoing_call, place_of
+from mpishard._comm.monitor.calls import Call, Place, current_call, ongoing_call, place_of, stack_of
 from mpishard._comm.monitor.signatures import signature
 from mpishard._settings import Settings, settings
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 # The step's count and stamp, the operation, its place and details, and the origin and history of its operands.
 Record: TypeAlias = tuple[int, int, str, Place, tuple[object, ...], int, int]
 
+_MOST_KINDS = 256
 IN_A_HANDLER = (
     "A signal handler runs at a different point on each rank, so it must make no collective call: "
     "use ms.catch_signals, and test it in the main loop."
@@ -49,7 +51,7 @@ class Steps:
         self.count = self.stamp = self._previous = 0
         self.agreed = 0  # the count up to which all ranks are known to have made the same steps
         self.recent: list[Record] = []  # the finished steps since then
-        self._births = 0, 0  # a count of steps, and how many arrays were made after that one
+        self._births: tuple[int, Counter[Hashable]] = 0, Counter()  # a step's count, and the arrays made since
         # Of the step in which this rank waits:
         self.call: Call | None = None
         self.details: tuple[object, ...] = ()
@@ -78,24 +80,26 @@ class Steps:
     __enter__: Any = object.__init__  # does nothing, without the cost of a Python call
 
     def __exit__(self, failure: object, error: object, trace: object) -> None:
+        if failure is not None and self.call is not None:
+            # Ranks that still wait in it then find this one's next step in its place.
+            self.count, self.stamp, self.agreed = self.count - 1, self._previous, min(self.agreed, self.count - 1)
         # A step on which all have agreed leaves no record, and so costs no look at the stack.
-        if self.count != self.agreed and self.call is not None:
-            if failure is None:
-                self.recent.append(self._record(self.call))
-            else:
-                self.count, self.stamp = self.count - 1, self._previous
+        elif self.count != self.agreed and self.call is not None:
+            self.recent.append(self._record(self.call))
         self.call, self.thread = None, 0
 
-    def count_birth(self) -> tuple[int, int]:
-        """Which new array this is. Ranks that have made unequally many count alike again after the next step."""
+    def count_birth(self, kind: Hashable) -> tuple[int, int]:
+        """Which new array of its kind this is. Ranks that made unequally many count alike again after the next step."""
+        if self._births[0] != self.count or len(self._births[1]) > _MOST_KINDS:
+            self._births = self.count, Counter()
         count, births = self._births
-        self._births = self.count, births + 1 if count == self.count else 1
-        return self._births
+        births[kind] += 1
+        return count, births[kind]
 
     def restart(self, count: int) -> None:
-        """After a mismatch that every rank has seen: go on from a step beyond all of theirs."""
+        """In a step whose mismatch every rank has seen: count it as one beyond all of theirs."""
         self.recent.clear()
-        self.count = self.stamp = self.agreed = count
+        self.count = self.stamp = self._previous = self.agreed = count
 
     def _record(self, call: Call) -> Record:
         operation, frame, origin, history = call
@@ -106,6 +110,11 @@ class Steps:
         """The recent steps and the present one."""
         call = self.call
         return [*self.recent, *([] if call is None else [self._record(call)])]
+
+    def stack(self) -> Place:
+        """All the user's lines that led to the present step; none between steps."""
+        call = self.call
+        return ((), 0) if call is None else stack_of(call[1])
 
     def place(self) -> str:
         """Where this rank waits."""

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import NoReturn
 
@@ -18,14 +18,14 @@ from mpishard._comm.monitor.reports import Story, story_of
 from mpishard._comm.monitor.steps import Steps
 from mpishard._settings import settings
 
-_ANSWER_SECONDS = 1.5
+_ANSWER_SECONDS = 1.0
 _FAREWELL_SECONDS = 0.3  # for the launcher to forward our output, and for other ranks' hooks to run
 
 
 class Watch:
     def __init__(self) -> None:
         self.watched: list[Steps] = []
-        self.joinings: dict[tuple[int, ...], Steps] = {}  # the making of meshes, by their world ranks
+        self.unreachable: dict[Hashable, Steps] = {}  # the making and closing of meshes, which have no board
         self.epoch = 0
         self.epilogue: Callable[[], str] = str
         self.lock = threading.RLock()
@@ -40,10 +40,11 @@ class Watch:
 
     def _story(self, steps: Steps, board: Noticeboard) -> Story:
         ending = board.own_departure and board.own_departure.reason
-        story = story_of(steps, self.world_rank, ending, [*self.watched, *self.joinings.copy().values()])
-        # A mesh that this rank has yet to make may be one that the others wait in.
+        story = story_of(steps, self.world_rank, ending, [*self.watched, *self.unreachable.copy().values()])
+        # The others may wait to make a mesh, or to close one, that this rank has not come to.
         for each in self.watched:
             story.counts.setdefault(hash(each.world_ranks), 0)
+            story.counts.setdefault(closing_key(each), 0)
         return story
 
     def wait_until(self, is_done: Callable[[], object], place: str | None = None, seconds: float = math.inf) -> bool:
@@ -83,7 +84,7 @@ class Watch:
         is_reporter = self.is_elected("failure")
         if not is_reporter:
             # Without an answer, lower ranks go first. Their abort normally ends this sleep.
-            self.wait_until(bool, None, min(math.log2(1 + self.world_rank), 3) if is_reporter is None else 5)
+            self.wait_until(bool, None, min(math.log2(1 + self.world_rank) / 4, 1) if is_reporter is None else 5)
         write_report(f"{report.rstrip()}\n{self.epilogue()}")
         self.wait_until(bool, None, _FAREWELL_SECONDS)
         MPI.COMM_WORLD.Abort(1)
@@ -96,6 +97,10 @@ class Watch:
 
 
 _NO_STEPS = Steps(0, ())
+
+
+def closing_key(steps: Steps) -> int:
+    return -steps.key
 
 
 def write_report(text: str) -> None:

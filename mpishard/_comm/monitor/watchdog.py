@@ -21,11 +21,11 @@ from mpishard._comm.monitor import exits
 from mpishard._comm.monitor.notices import Departure
 from mpishard._comm.monitor.patrol import Patrol
 from mpishard._comm.monitor.steps import Steps
-from mpishard._comm.monitor.watch import Watch, flush_output, write_report
+from mpishard._comm.monitor.watch import Watch, closing_key, flush_output, write_report
 from mpishard._settings import settings
 
 _PATROL_SECONDS = 0.2
-_AFTER_FAILING_EXIT_SECONDS = 5.0  # for the other ranks to end by themselves
+_AFTER_FAILING_EXIT_SECONDS = 7.0  # for the other ranks to end by themselves
 
 
 class Watchdog(Watch):
@@ -55,10 +55,19 @@ class Watchdog(Watch):
 
     def joining(self, world_ranks: tuple[int, ...]) -> Steps:
         """A context for the making of a mesh, which is a step with ranks that cannot yet be reached."""
-        earlier = self.joinings.get(world_ranks)
-        steps = self.joinings[world_ranks] = Steps(hash(world_ranks), world_ranks)
+        earlier = self.unreachable.get(world_ranks)
+        steps = self.unreachable[world_ranks] = Steps(hash(world_ranks), world_ranks)
         steps.count = earlier.count if earlier else 0
         return steps.begin((), settings())
+
+    def close(self, steps: Steps, place: str) -> None:
+        """Leave one mesh, in a wait that the patrol can see."""
+        self.unreachable[steps.key] = closing = Steps(closing_key(steps), ())
+        try:
+            with closing.begin((), settings()):
+                self.leave([steps], "has closed the mesh", place)
+        finally:
+            del self.unreachable[steps.key]
 
     def wait_patrolling(self, requests: list[MPI.Request]) -> None:
         """`Waitall`, for a rank that has no thread to patrol meanwhile."""
