@@ -57,6 +57,10 @@ class Channel(Agreement):
 
     def swap_counts(self, counts: Sequence[int]) -> list[int]:
         """One number for each rank in, one from each rank out."""
+        if self.size == 2:  # all four fit in the check
+            row = [0, 0, *counts] if self.rank else counts
+            table = self.sum_of(0, *row)
+            return [int(table[self.rank]), int(table[2 + self.rank])]
         theirs = np.empty(self.size, np.int64)
         self._collective("Alltoall", (np.array(counts, np.int64), MPI.INT64_T), (theirs, MPI.INT64_T))
         return theirs.tolist()

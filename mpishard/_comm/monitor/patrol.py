@@ -41,14 +41,17 @@ class Patrol:
             elif steps.thread:
                 self._waits[steps] = _Wait(steps.count)
 
-    def inquire(self, steps: Steps, board: Noticeboard) -> bool:
+    def inquire(self, steps: Steps, board: Noticeboard, for_circles: bool = False) -> bool:
         """Hear every rank of a mesh, and end the job if they cannot go on. False if another rank is at it."""
         watch = self._watch
         if watch.is_elected("inquiry", _BETWEEN_INQUIRIES_SECONDS, board) is False:
             return False
         stories = watch.stories(steps, board)
-        count = first_difference(stories.values(), steps.key)
-        report = explain_deadlock([*stories.values()]) if count is None else explain_mismatch(stories, count)
+        report: str | None
+        if (count := first_difference(stories.values(), steps.key)) is not None:
+            report = explain_mismatch(stories, count)
+        else:
+            report = explain_deadlock([*stories.values()]) if for_circles else None
         if report is not None:
             watch.end_job(f"mpishard: {report}\nThe job ends.")
         with watch.lock:
@@ -105,7 +108,7 @@ class Patrol:
                 claim.step > steps.count for steps, board in boards if steps is not waiting for claim in board.claims
             )
         if wanted:
-            self.inquire(*max(boards, key=lambda pair: len(pair[0].world_ranks)))
+            self.inquire(*max(boards, key=lambda pair: len(pair[0].world_ranks)), for_circles=True)
 
     def _awaited_in_vain(self, waiting: Steps, step: int, waited: float) -> Departure | None:
         """The departure of a rank without which this step cannot end."""

@@ -46,7 +46,7 @@ def _as_vectors(product: Callable[[Array, Array], Any], a: Operand, b: Operand) 
     if len(mesh._shape) == 1 and moving._layout._owned and split.mesh_axes and not split.reversed:
         dealt = dealt_from_owner(mesh, moving._local, moving._layout, staying._layout)
         part = vector_product(product, dealt, b._local) if second_stays else vector_product(product, a._local, dealt)
-        return reduce_scalars(mesh, (0,), part, np.add, (first, second))
+        return reduce_scalars(mesh, (0,), part, np.add, "the products")
     plan, mine = plan_exchange(moving._layout, staying._layout, mesh._rank), staying._local
     pairs = [(moving._local[plan.kept[0]], mine[plan.kept[1]]) if plan.kept else (moving._local[:0], mine[:0])]
     for index, piece in enumerate(fetch_slivers(mesh, moving._local, moving._layout, staying._layout)):
@@ -55,7 +55,7 @@ def _as_vectors(product: Callable[[Array, Array], Any], a: Operand, b: Operand) 
     for theirs, ours in pairs:
         part = vector_product(product, theirs, ours) if second_stays else vector_product(product, ours, theirs)
         total = part if total is None else total + part
-    return reduce_scalars(mesh, tuple(range(len(mesh._shape))), total, np.add, (first, second))
+    return reduce_scalars(mesh, tuple(range(len(mesh._shape))), total, np.add, "the products")
 
 
 def _check_lengths(a: DistArray, b: DistArray, first: int, second: int) -> None:
