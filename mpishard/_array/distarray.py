@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from sys import _getframe
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,7 +17,7 @@ from mpishard._array.records import LocalShard, ShardMetadata
 from mpishard._comm.mesh import DeviceMesh, check_mesh, mesh_or_default
 from mpishard._device.arrays import read_only_view
 from mpishard._device.interface import Array, DType
-from mpishard._engine.collect import whole_everywhere, whole_on_root
+from mpishard._engine.collect import gathered_on_host, whole_everywhere, whole_on_root
 from mpishard._engine.relayout import allocate, relayout, relayout_between_meshes
 from mpishard._engine.scatter import scatter_and_stack
 from mpishard._layout.boxes import box_shape
@@ -177,10 +178,13 @@ class DistArray(Protocols):
         local = mesh._device.adopt(self._local)
         return wrap(mesh._device.clone(local) if local is self._local else local, self._layout, mesh)
 
-    @public_call
     def unshard(self, *, out: Array | None = None, device: str | None = None) -> Array:
         """The whole array on every rank: see `mpishard.unshard`. Collective."""
-        return whole_everywhere(self._mesh, self._local, self._layout, out, device)
+        if out is None and device is None:
+            call = "unshard", _getframe(1), self._origin, self._history
+            if (whole := gathered_on_host(self._mesh, self._local, self._layout, call)) is not None:
+                return whole
+        return as_call("unshard", lambda x: whole_everywhere(x._mesh, x._local, x._layout, out, device), (self,))
 
     @public_call
     def gather(self, root: int = 0) -> Array | None:

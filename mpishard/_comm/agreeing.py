@@ -50,7 +50,9 @@ class Agreement:
             watchdog().wait_patrolling if is_polled else MPI.Request.Waitall
         )
         self.is_pair = self.size == 2 and not is_polled
-        self._add_up = self._add_up_polling if is_polled else self._add_up_in_pair if self.is_pair else self._allreduce
+        self._add_up = self._add_up_polling if is_polled else self._allreduce
+        if self.is_pair and MPI.get_vendor()[0] == "MPICH":  # whose Allreduce of over 8 bytes takes two rounds
+            self._add_up = self._add_up_in_pair
 
     def _allreduce(self) -> Sequence[float]:
         self.comm.Allreduce(*self._buffers)
@@ -61,7 +63,6 @@ class Agreement:
         return _WORDS.unpack(self._sums)
 
     def _add_up_in_pair(self) -> Sequence[float]:
-        """MPICH would take two rounds."""
         self.comm.Sendrecv(self._mine, 1 - self.rank, CHECK_TAG, self._sums, 1 - self.rank, CHECK_TAG)
         return list(map(operator.add, _WORDS.unpack(self._mine), _WORDS.unpack(self._sums)))
 

@@ -2,12 +2,16 @@
 
 from mpishard._comm.device_choice import choose_device
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._device.arrays import copy_into, device_of, is_array
+from mpishard._comm.monitor.calls import Call
+from mpishard._device.arrays import copy_into, device_of, is_array, packed
 from mpishard._device.binding import device_kind
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array
 from mpishard._engine.relayout import relayout
+from mpishard._layout.caches import cached
 from mpishard._layout.layout import Layout, on_one_rank, replicated
+from mpishard._layout.plans import Gathering, plan_gathering
+from mpishard._settings import settings
 
 
 def whole_everywhere(
@@ -36,6 +40,27 @@ def whole_everywhere(
     elif not is_direct:
         copy_into(out, landing)
     return out
+
+
+def gathered_on_host(mesh: DeviceMesh, local: Array, layout: Layout, call: Call) -> Array | None:
+    """`whole_everywhere` where that is one Allgatherv, in the same step but half the time when small; else None."""
+    comms = mesh._comms
+    target, gathering = _gathering_whole(layout, comms.rank)
+    if gathering is None or mesh._device is not HOST or settings().debug:
+        return None
+    if not 0 < layout._plain_size * local.itemsize <= comms.whole.transport(HOST).limit:
+        return None
+    whole = HOST.empty(layout._shape, local.dtype)
+    with comms.step(local.dtype, layout, target, call=call):
+        comms.along(gathering.mesh_axes).transport(HOST).all_gather(packed(local), whole, gathering.runs)  # type: ignore[arg-type]
+    return whole
+
+
+@cached(maxsize=256)
+def _gathering_whole(layout: Layout, rank: int) -> tuple[Layout, Gathering | None]:
+    target = replicated(layout._shape, layout._mesh_shape)
+    gathering = plan_gathering(layout, target, rank)
+    return target, gathering if gathering and gathering.mesh_axes and gathering.runs else None
 
 
 def whole_on_root(mesh: DeviceMesh, local: Array, layout: Layout, root: int) -> Array | None:

@@ -18,12 +18,12 @@ from mpishard._layout.placements import Placement
 def number_of(value: object) -> int:
     if type(value) is Layout:
         return value._number
+    if isinstance(value, np.dtype):
+        return _number_of_dtype(value)
     if isinstance(value, (int, np.integer)):
         return 2 * int(value)  # -1 and -2 have one hash
     if isinstance(value, (tuple, list)):
         return hash(tuple(map(number_of, value)))
-    if isinstance(value, np.dtype):
-        return _number_of_dtype(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biu":
         return hash(
             (value.shape, zlib.crc32(np.ascontiguousarray(value, None if value.dtype == bool else np.int64).data))
@@ -38,4 +38,5 @@ def _number_of_dtype(dtype: np.dtype[Any]) -> int:
 
 @cached(maxsize=1024)
 def signature(operation: str, details: tuple[object, ...]) -> int:
-    return hash((number_of_operation(operation), *map(number_of, details)))
+    numbers = [value._number if type(value) is Layout else number_of(value) for value in details]
+    return hash((number_of_operation(operation), *numbers))

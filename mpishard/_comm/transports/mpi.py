@@ -90,14 +90,15 @@ class MpiTransport:
         self._collective(lambda view: self._comm.Bcast((view, MPI.BYTE), root), [array], is_root, not is_root)
 
     def all_gather(self, mine: Array | None, array: Array, runs: Runs) -> None:
-        def gather(*views: Array) -> None:
-            outgoing = MPI.IN_PLACE if mine is None else (views[0], MPI.BYTE)
-            if runs.is_even:  # MPICH's Allgatherv takes half as long again
-                self._comm.Allgather(outgoing, (views[-1], MPI.BYTE))
-            else:
-                self._comm.Allgatherv(outgoing, _in_bytes(views[-1], runs, array.itemsize))
-
-        self._collective(gather, [array] if mine is None else [mine, array], 1, 1)
+        self._check()
+        views, deliver = self._expose([array] if mine is None else [mine, array], 1, 1)
+        outgoing = MPI.IN_PLACE if mine is None else (views[0], MPI.BYTE)
+        if runs.is_even:  # MPICH's Allgatherv takes half as long again
+            self._comm.Allgather(outgoing, (views[-1], MPI.BYTE))
+        else:
+            self._comm.Allgatherv(outgoing, _in_bytes(views[-1], runs, array.itemsize))
+        if deliver is not None:
+            deliver()
 
     def scatter(self, array: Array, runs: Runs, root: int) -> None:
         def scatter(view: Array) -> None:
