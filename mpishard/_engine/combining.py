@@ -34,17 +34,18 @@ def all_reduce(
     group: ReductionGroup,
     values: Array,
     combine: np.ufunc,
-    *details: object,
+    about: object = "",
     call: Call | None = None,
 ) -> None:
     """Replace the C-ordered `values` by the combination of the members', on all the ranks along the group's axes.
 
-    The driver of every reduction: the choice of algorithm depends only on what those ranks have alike.
+    The driver of every reduction: the choice of algorithm depends only on what those ranks have alike. `about` is the
+    step's detail, and `call` is for one that has not announced itself.
     """
     if not group.mesh_axes:
         return
     comms, dtype = mesh._comms, values.dtype
-    with comms.step(dtype, *details, call=call):
+    with comms.step(dtype, about, call=call):
         channel = comms.along(group.mesh_axes)
         if channel.size == 1 or not values.size:
             return
@@ -80,10 +81,7 @@ def _reduce_apart(channel: Channel, members: Sequence[int], values: Array, combi
 def reduce_scalars(
     mesh: DeviceMesh, mesh_axes: tuple[int, ...], value: Any, combine: np.ufunc, about: object, call: Call | None = None
 ) -> Any:
-    """`all_reduce` for one NumPy scalar from each rank. The commonest need no array, which takes half the time.
-
-    `about` is the step's detail, and `call` is for one that has not announced itself.
-    """
+    """`all_reduce` for one NumPy scalar from each rank. The commonest need no array, which takes half the time."""
     if mesh_axes and type(value) is np.float64 and combine is np.add:
         with mesh._comms.step(about, call=call):
             return np.float64(mesh._comms.along(mesh_axes).sum_of(8, value)[0])
@@ -91,7 +89,7 @@ def reduce_scalars(
         with mesh._comms.step(about, value.dtype, call=call):
             return short_way(mesh._comms.along(mesh_axes), value)
     total = np.array(value)
-    all_reduce(mesh, ReductionGroup(mesh_axes), total, combine, about, call=call)
+    all_reduce(mesh, ReductionGroup(mesh_axes), total, combine, about, call)
     return total[()]
 
 

@@ -44,7 +44,7 @@ def relayout(
         _reduce_scatter(mesh, source, source_layout, target, target_layout, summed)
     elif summed and _without_partial(source_layout, summed) is target_layout and target.flags.c_contiguous:
         copy_into(target, source)
-        all_reduce(mesh, ReductionGroup(summed), target, np.add, source_layout, target_layout)
+        all_reduce(mesh, ReductionGroup(summed), target, np.add, (source_layout, target_layout))
     else:
         source, source_layout = summed_along(mesh, source, source_layout, summed, target_layout)
         move(mesh, source, source_layout, target, target_layout, strided)
@@ -76,7 +76,7 @@ def summed_along(
     if not mesh_axes:
         return local, layout
     total = device_of(local).clone(local)
-    all_reduce(mesh, ReductionGroup(mesh_axes), total, np.add, layout, *details)
+    all_reduce(mesh, ReductionGroup(mesh_axes), total, np.add, (layout, *details))
     return total, _without_partial(layout, mesh_axes)
 
 

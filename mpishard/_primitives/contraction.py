@@ -39,7 +39,7 @@ def contract(
         else:
             total += part
     total = packed(total) if plan.summed else bridge.in_numpys_order(total)
-    all_reduce(mesh, ReductionGroup(plan.summed), total, np.add, *plan.operands)
+    all_reduce(mesh, ReductionGroup(plan.summed), total, np.add, plan.operands)
     return wrap(total, plan.result, mesh)
 
 

@@ -38,7 +38,7 @@ def reduced_by(
         totals = mesh._device.empty(
             shape, block_totals(x, axes, lambda ones: bridge.reduce(ufunc, ones, axes, dtype)).dtype
         )
-    all_reduce(mesh, group, totals, ufunc, axes, x._layout)
+    all_reduce(mesh, group, totals, ufunc, (axes, x._layout))
     return wrap(totals, layout, mesh)
 
 

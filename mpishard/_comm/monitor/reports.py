@@ -56,7 +56,7 @@ class Story(NamedTuple):
 
 def story_of(steps: Steps, world_rank: int, ending: str | None = None, others: Iterable[Steps] = ()) -> Story:
     entries = {
-        count: Entry(stamp, operation, place[0], ", ".join(map(str, details)), (origin, history), place[1])
+        count: Entry(stamp, operation, place[0], _described(details), (origin, history), place[1])
         for count, stamp, operation, place, details, origin, history in steps.records()
     }
     if steps.count in entries and (lines := steps.stack()[0]):
@@ -64,6 +64,12 @@ def story_of(steps: Steps, world_rank: int, ending: str | None = None, others: I
     every, only = [steps, *others], _only_thread()
     wait = next((Waiting(each.key, each.count, each.place()) for each in every if each.thread == only), None)
     return Story(world_rank, entries, ending, {each.key: each.count for each in every}, wait, _has_handlers())
+
+
+def _described(details: tuple[object, ...]) -> str:
+    """Details come grouped, but a plain tuple of numbers is a shape, or axes."""
+    parts = (_described(d) if type(d) is tuple and {*map(type, d)} - {int} else str(d) for d in details)
+    return ", ".join(filter(None, parts))
 
 
 def _only_thread() -> int | None:

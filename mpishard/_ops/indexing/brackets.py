@@ -49,7 +49,8 @@ def getitem(x: DistArray, key: Any) -> Any:
         layout, local_key, number = indexed(x._layout, basic, x._mesh._rank)
         return view_of(x, layout, operator.itemgetter(local_key), None, number)
     if shape and (isinstance(key, DistArray) or is_array(key)) and key.dtype.kind in "iu" and key.ndim:
-        return as_call("indexing", _rows, (x, key), selection=number_of(key))
+        origin, history = (key._origin, key._history) if isinstance(key, DistArray) else (number_of(key), 0)
+        return within_call("indexing", hash((x._origin, origin)) | 1, x._history, history, _rows, x, key)
     if _is_field(x, key):
         return field_view(x, key)
     parsed = parse(key, shape)

@@ -36,7 +36,7 @@ def _samples(a: Operand, weights: Any, *others: object) -> tuple[DistArray, Arra
 
 def _added_up(counts: Array, x: DistArray) -> DistArray:
     group = ReductionGroup(tuple(sorted([*splitting_axes(x._layout), *dict(x._layout._owned)])))
-    all_reduce(x._mesh, group, counts, np.add, counts.shape, x._layout)
+    all_reduce(x._mesh, group, counts, np.add, (counts.shape, x._layout))
     return as_replicated(counts, x._mesh)
 
 

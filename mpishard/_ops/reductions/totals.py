@@ -86,9 +86,9 @@ def reduce_plainly(name: str, ufunc: np.ufunc, x: DistArray, axis: Any) -> Any:
             call = name, _getframe(2), x._origin, x._history
             return reduce_scalars(x._mesh, layout._splitting, bridge.reduce_all(ufunc, x._local), ufunc, layout, call)
     elif type(axis) is int and (plan := _plan_along(layout, axis, x._mesh._rank)):
-        reduced, shape, group = plan
+        reduced, shape, group, about = plan
         totals, history = bridge.reduce_along(ufunc, x._local, axis, shape), x._history + axis
-        all_reduce(x._mesh, group, totals, ufunc, axis, layout, call=(name, _getframe(2), x._origin, history))
+        all_reduce(x._mesh, group, totals, ufunc, about, (name, _getframe(2), x._origin, history))
         if len(shape) > 1:
             detached.pass_order_on(totals, (x,))
         result = wrap(totals, reduced, x._mesh)
@@ -101,11 +101,11 @@ def reduce_plainly(name: str, ufunc: np.ufunc, x: DistArray, axis: Any) -> Any:
 
 
 @cached(maxsize=256)
-def _plan_along(layout: Layout, axis: int, rank: int) -> tuple[Layout, Shape, ReductionGroup] | None:
+def _plan_along(layout: Layout, axis: int, rank: int) -> tuple[Layout, Shape, ReductionGroup, object] | None:
     """None unless every rank has elements, and an axis is left."""
     if not (layout._is_plain and len(layout._shape) > max(axis, 1) and axis >= 0 and is_held_by_all(layout)):
         return None
-    return plan_reduction(layout, (axis,), False, rank)  # type: ignore[return-value]
+    return *plan_reduction(layout, (axis,), False, rank), ((axis,), layout)  # type: ignore[return-value]
 
 
 @implements(np.sum)
