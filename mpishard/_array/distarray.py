@@ -181,8 +181,11 @@ class DistArray(Protocols):
     def unshard(self, *, out: Array | None = None, device: str | None = None) -> Array:
         """The whole array on every rank: see `mpishard.unshard`. Collective."""
         if out is None and device is None:
-            call = "unshard", _getframe(1), self._origin, self._history
-            if (whole := gathered_on_host(self._mesh, self._local, self._layout, call)) is not None:
+            # Not through a variable, with which this frame would refer to itself and outlive the call.
+            whole = gathered_on_host(
+                self._mesh, self._local, self._layout, ("unshard", _getframe(), self._origin, self._history)
+            )
+            if whole is not None:
                 return whole
         return as_call("unshard", lambda x: whole_everywhere(x._mesh, x._local, x._layout, out, device), (self,))
 

@@ -81,7 +81,11 @@ def as_call(
     operands, origin, history = _survey((*args, *{**options, "out": None}.values()) if options else args)
     if selection is not None:
         origin = hash((origin, selection)) | 1
-    token = ongoing_call.set((operation, _getframe(2), origin, history))
+    try:
+        caller = _getframe(2)
+    except ValueError:  # atexit calls a public function with no frame below it
+        caller = _getframe(1)
+    token = ongoing_call.set((operation, caller, origin, history))
     try:
         result = implementation(*args, **options)
     finally:

@@ -117,6 +117,8 @@ def test_a_slow_rank_gets_one_warning_and_no_error(job, tmp_path):
         "for _ in range(550): grid = ms.DeviceMesh((1, 3)); grid[0].close(); grid.close()",
         "import atexit\nif rank: mesh.comm.recv()\n"
         "else: atexit.register(lambda: [mesh.comm.send(0, r) for r in (1, 2)])",
+        "import atexit, mpishard.io\natexit.register(mpishard.io.save_checkpoint, 'state', {'x': x})\n"
+        "for call in (x.sum, x.unshard, x.gather, x.mean): atexit.register(call)",
         "try:\n    sys.exit(rank)\nexcept SystemExit as caught:\n    time.sleep(8 * (caught.code == 0))",
     ],
     ids=[
@@ -127,6 +129,7 @@ def test_a_slow_rank_gets_one_warning_and_no_error(job, tmp_path):
         "own finalize",
         "many closed meshes",
         "atexit",
+        "calls at exit",
         "caught exit",
     ],
 )

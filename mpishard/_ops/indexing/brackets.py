@@ -87,7 +87,7 @@ def _element(x: DistArray, key: tuple[int, ...]) -> Any:
     if zero is None or layout._owned or not layout._is_plain:
         return as_call("indexing", _element_of_view, (x, parse(key, layout._shape)), selection=flat)
     value = bridge.scalar_of(block[tuple(local_key)]) if is_here else zero
-    call = "indexing", _getframe(3), hash((x._origin, flat)), x._history
+    call = "indexing", _getframe(1), hash((x._origin, flat)), x._history
     return reduce_scalars(x._mesh, layout._splitting, value, np.add, layout, call)
 
 

@@ -83,12 +83,12 @@ def reduce_plainly(name: str, ufunc: np.ufunc, x: DistArray, axis: Any) -> Any:
     layout = x._layout
     if axis is None:
         if layout._is_plain and not layout._owned and (ufunc is np.add or is_held_by_all(layout)):
-            call = name, _getframe(2), x._origin, x._history
+            call = name, _getframe(1), x._origin, x._history
             return reduce_scalars(x._mesh, layout._splitting, bridge.reduce_all(ufunc, x._local), ufunc, layout, call)
     elif type(axis) is int and (plan := _plan_along(layout, axis, x._mesh._rank)):
         reduced, shape, group, about = plan
         totals, history = bridge.reduce_along(ufunc, x._local, axis, shape), x._history + axis
-        all_reduce(x._mesh, group, totals, ufunc, about, (name, _getframe(2), x._origin, history))
+        all_reduce(x._mesh, group, totals, ufunc, about, (name, _getframe(1), x._origin, history))
         if len(shape) > 1:
             detached.pass_order_on(totals, (x,))
         result = wrap(totals, reduced, x._mesh)
