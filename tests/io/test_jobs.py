@@ -23,7 +23,8 @@ WHOLE = numbered((6, 10))
 
 # Starting a job is slow, so one kill ends many saves: each stops at its fatal call, and begins the next from there.
 DYING = """
-from mpishard.io import _flat, _tiles
+from mpishard.io import _tiles
+from mpishard.io._formats import _flat
 _tiles.LARGEST_TILE_BYTES = 80
 old, x = ms.distribute(whole), ms.distribute(-whole)
 
@@ -94,7 +95,7 @@ def test_a_rank_killed_while_it_writes_loses_nothing(tmp_path):
     for path in paths:
         formats.write(path, a=WHOLE, b=np.ones(3))
     saving = """
-from mpishard.io import _hdf5_chunks, _zarr
+from mpishard.io._formats import _hdf5_chunks, _zarr
 io.save_checkpoint("run", {"x": old, "step": 1})
 io.save("contiguous.h5", old)
 die_in([

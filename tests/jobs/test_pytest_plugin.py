@@ -113,8 +113,9 @@ def test_a_project_that_does_not_use_mpishard_sees_no_change(suite, ranks):
 def test_unreceived_messages_do_not_reach_later_tests(suite, ending):
     source = f"""
         def test_only_root_sends(mesh):
+            x = ms.distribute([1, 2, 3])
             {ending}
-            ms.distribute([1, 2, 3])
+            x[2:] = x[:1]
 
         def test_later():
             assert ms.distribute([4, 5, 6]).local.item() > 3

@@ -34,8 +34,8 @@ def test_the_doctor_shows_each_ranks_gpu():
 
 def test_the_doctor_finds_damaged_data():
     sabotage = (
-        "import sys, mpishard._device.host as host, mpishard.__main__ as main\n"
-        "host.Host.copy = lambda self, target, source: target.fill(0)\n"
+        "import sys, mpishard._engine.moves as moves, mpishard.__main__ as main\n"
+        "moves.copy_into = lambda target, source: target.fill(0)\n"
         "sys.exit(main._main(['doctor']))"
     )
     result = launch("-c", sabotage)

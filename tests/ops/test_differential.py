@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import mpishard as ms
-from mpishard._array.registry import FALLBACK, IMPLEMENTATIONS
+from mpishard._array.registry import FALLBACK, IMPLEMENTATIONS, PAIR, PLAIN_REDUCTION
 from tests.ops.cases import CASES
 from tests.ops.rules import rule_for
 from tests.support.differential import KINDS, compare
@@ -44,7 +44,8 @@ def draws():
 
 
 def test_every_registered_function_has_a_case():
-    tested_elsewhere = {FALLBACK, np.save}
+    tested_elsewhere = {FALLBACK, PAIR, PLAIN_REDUCTION, np.save, np.ufunc.at, np.ufunc.outer}
+    tested_elsewhere |= {np.ufunc.reduce, np.ufunc.accumulate}  # among the cases of np.ufunc
     assert [name_of(function) for function in IMPLEMENTATIONS.keys() - CASES.keys() - tested_elsewhere] == []
 
 
