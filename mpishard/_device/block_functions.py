@@ -98,8 +98,8 @@ def _clip(block: Array, low: Any, high: Any) -> Array:
         high = None if type(high) is int and high >= np.iinfo(block.dtype).max else high
     bounds = [(ufunc, bound) for ufunc, bound in ((np.maximum, low), (np.minimum, high)) if bound is not None]
     block = block.astype(_promoted(block, *(bound for _, bound in bounds)), copy=not bounds)
-    if len(bounds) == 2 and block.dtype.kind in "iuf" and all(np.isscalar(b) and b == b for b in (low, high)):
-        return block.clip(block.dtype.type(low), block.dtype.type(high))  # one pass, which would miss a NaN bound
+    if len(bounds) == 2 and block.dtype.kind in "iuf" and all(map(np.isscalar, (low, high))) and low <= high:
+        return block.clip(block.dtype.type(low), block.dtype.type(high))  # one pass, which would otherwise lose a NaN
     for ufunc, bound in bounds:
         block = corrected(ufunc)(block, bound)
     return block
