@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "mpishard"
-LOWER_FLOORS = {"_engine", "_comm", "_device", "_layout"}
+LOWER_FLOORS = {"_engine", "_comm", "_fusion", "_device", "_layout"}
 # The pytest plugin keeps whole jobs in step, on a communicator of its own.
 ABOVE_THE_ENGINE = [
     path

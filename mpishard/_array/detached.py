@@ -4,15 +4,16 @@ Ordinary arrays carry nothing for this: memory is known by the plain array that 
 looks only at what ranks have alike, so that all of them warn.
 """
 
-import itertools
 import warnings
 import weakref
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from mpishard._comm.monitor.calls import stack_level_of_user
+from mpishard._device.arrays import owner_of
 from mpishard._device.interface import Array
+from mpishard._fusion.index_maps import is_descending
+from mpishard._user_frames import stack_level_of_user
 
 
 class _Memory:
@@ -39,18 +40,12 @@ def _forget(key: int, watched: dict[int, _Memory] = WATCHED) -> None:
             del watched[last]
 
 
-def _owner(block: Array) -> Array:
-    while isinstance(block.base, type(block)):
-        block = block.base
-    return block
-
-
 def _known(block: Array) -> _Memory | None:
-    return WATCHED.get(id(_owner(block))) if WATCHED else None
+    return WATCHED.get(id(owner_of(block))) if WATCHED else None
 
 
 def _watched(block: Array) -> _Memory:
-    owner = _owner(block)
+    owner = owner_of(block)
     if id(owner) not in WATCHED:
         WATCHED[id(owner)] = _Memory(owner)
     return WATCHED[id(owner)]
@@ -58,10 +53,10 @@ def _watched(block: Array) -> _Memory:
 
 def mark(copy: Any, source: Array, made_by: str) -> None:
     """In NumPy the DistArray `copy` would be a view of the block `source`."""
-    if _owner(copy._local) is not _owner(source):
+    if owner_of(copy._local) is not owner_of(source):
         memory = _watched(copy._local)
         memory.relatives, memory.made_by = _watched(source).relatives, made_by
-        memory.relatives.add(id(_owner(copy._local)))
+        memory.relatives.add(id(owner_of(copy._local)))
         memory.arrays[id(copy)] = copy
 
 
@@ -76,14 +71,14 @@ def has_relatives(block: Array) -> bool:
 
 def warn_before_writing(block: Array) -> None:
     if (memory := _known(block)) and memory.made_by and len(memory.relatives) > 1:
-        _forget(id(_owner(block)))  # after one warning, a copy is an array like any other
+        _forget(id(owner_of(block)))  # after one warning, a copy is an array like any other
         _warn(memory.made_by, "so the write does not reach the array that it came from. Write to that one")
 
 
 def note_written(block: Array) -> None:
     """Called after the write, which may itself have read a copy."""
     if written := _known(block):
-        for key in written.relatives - {id(_owner(block))}:
+        for key in written.relatives - {id(owner_of(block))}:
             if (memory := WATCHED.get(key)) and memory.made_by:
                 for array in list(memory.arrays.values()):
                     array.__class__ = _outdated(array.__class__, memory.made_by)
@@ -114,12 +109,7 @@ def _warn(made_by: str, consequence: str) -> None:
 
 
 def is_in_c_order(block: Array) -> bool:
-    if block.ndim == 2 and block.strides[0] >= block.strides[1] >= 0:
-        return True
-    if (steps := list(block.strides)) == sorted(steps, key=abs, reverse=True):
-        return True
-    strides = [abs(stride) for stride, length in zip(block.strides, block.shape, strict=True) if length > 1 and stride]
-    return not block.size or all(outer >= inner for outer, inner in itertools.pairwise(strides))
+    return is_descending(block.shape, block.strides)
 
 
 def may_be_reordered(block: Array) -> bool:
@@ -137,9 +127,9 @@ def pass_order_on(result: Array, operands: Iterable[Any]) -> None:
     if result.ndim < 2:
         return
     for operand in operands:
-        block = getattr(operand, "_local", None)
+        block = getattr(operand, "_block_with_order", None)
         if block is None or block.ndim < 2 or (block.flags.c_contiguous and not WATCHED):
             continue
         is_lost = (not is_in_c_order(block) and is_in_c_order(result)) or (WATCHED and may_be_reordered(block))
-        if is_lost and _owner(block) is not _owner(result):
+        if is_lost and owner_of(block) is not owner_of(result):
             note_reordered(result)

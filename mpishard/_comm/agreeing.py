@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 
 from mpishard._comm.errors import CollectiveMismatchError
 from mpishard._comm.monitor import tracing
-from mpishard._comm.monitor.calls import stack_level_of_user
 from mpishard._comm.monitor.reports import explain_mismatch, first_difference, story_of
 from mpishard._comm.monitor.steps import Steps
 from mpishard._comm.monitor.watchdog import watchdog
 from mpishard._comm.tags import CHECK_TAG, FIRST_DATA_TAG
+from mpishard._user_frames import stack_level_of_user
 
 _WORDS = struct.Struct("6d")  # the stamp, the operands' history, and the caller's numbers
 _FEW_RANKS = 4  # among which one message to each is quicker than a check and a second Allreduce

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mpishard._device import pool
 from mpishard._device.host import HOST
 from mpishard._device.interface import Array, Device, DType
 from mpishard._layout.boxes import Shape
@@ -74,6 +75,25 @@ def may_overlap(first: Array, second: Array) -> bool:
     # By address, as CuPy takes two imports of one tensor for different memory.
     (start, stop), (other_start, other_stop) = _addresses(first), _addresses(second)
     return bool(first.size and second.size and start < other_stop and other_start < stop)
+
+
+def address_of(array: Array) -> int:
+    """Of its first element."""
+    return int(array.__array_interface__["data"][0] if isinstance(array, np.ndarray) else array.data.ptr)
+
+
+def owner_of(block: Array) -> Array:
+    """The array of which `block` is a view, or else `block`."""
+    while isinstance(block.base, type(block)):
+        block = block.base
+    return block
+
+
+def owns_memory(owner: Array) -> bool:
+    """False if the memory is that of a file, a buffer or another library's array."""
+    if isinstance(owner, np.ndarray):
+        return owner.flags.owndata or pool.is_leased(owner)
+    return type(owner.data.mem).__name__ in ("Memory", "PooledMemory", "MemoryAsync", "ManagedMemory")
 
 
 def apart_from(target: Array, value: Any) -> Any:

@@ -52,11 +52,15 @@ def usable_cores() -> frozenset[int]:
     return frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
 
 
+def read_rows_in_place(row_length: int) -> None:
+    """NumPy copies strided rows that are shorter than its buffer into it, which for long rows is only slower."""
+    np.setbufsize(128 if row_length >= 128 else 512)
+
+
 @contextmanager
 def reading_rows_in_place(row_length: int) -> Iterator[None]:
-    """NumPy copies strided rows that are shorter than its buffer into it, which for long rows is only slower."""
     with np.errstate():  # restores the size
-        np.setbufsize(128 if row_length >= 128 else 512)
+        read_rows_in_place(row_length)
         yield
 
 

@@ -62,6 +62,12 @@ def empty(shape: Shape, dtype: DType) -> NDArray[Any]:
     return np.ndarray(shape, dtype, np.asarray(_Lease(_take(-(-nbytes // granule) * granule), most)))
 
 
+def is_leased(owner: NDArray[Any]) -> bool:
+    """NumPy pairs the object that an array was made from with its capsule."""
+    base: object = owner.base
+    return type(base) is tuple and type(base[0]) is _Lease
+
+
 def _take(size: int) -> NDArray[np.uint8]:
     passed_over = []
     try:

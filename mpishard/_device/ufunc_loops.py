@@ -121,7 +121,7 @@ def _reads_what_it_writes(operand: Any, out: Array) -> bool:
     return bool((operand.data.ptr, operand.shape, operand.strides) != (out.data.ptr, out.shape, out.strides))
 
 
-def _c_type(dtype: DType) -> str:
+def c_type(dtype: DType) -> str:
     """In which a loop computes."""
     if dtype.kind in "iu":
         return f"{'unsigned' if dtype.kind == 'u' else 'signed'} {_C_INTEGERS[dtype.itemsize]}"
@@ -134,7 +134,7 @@ def _kernel(ufunc: np.ufunc, code: str, given: _Loop, loop: _Loop, device: Devic
     inputs = ", ".join(f"{dtype} in{place}" for place, dtype in enumerate(given))
     outputs = ", ".join(f"{dtype} {name}" for name, dtype in zip(("out", "out2"), loop[ufunc.nin :], strict=False))
     opening = "".join(
-        f"{_c_type(loop[place])} {'ab'[place]}(({_c_type(dtype)})in{place}); " for place, dtype in enumerate(given)
+        f"{c_type(loop[place])} {'ab'[place]}(({c_type(dtype)})in{place}); " for place, dtype in enumerate(given)
     )
     body = f"{opening}typedef decltype(a) W; {code}"
     return device.xp.ElementwiseKernel(inputs, outputs, body, f"mpishard_{ufunc.__name__}", preamble=PREAMBLE)

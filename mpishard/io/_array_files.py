@@ -12,9 +12,9 @@ import numpy as np
 from mpishard._array.distarray import DistArray
 from mpishard._array.provenance import public_call
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
-from mpishard._comm.monitor.calls import stack_level_of_user
 from mpishard._engine.agreement import agreed, from_each
 from mpishard._layout.requests import Placements, layout_for
+from mpishard._user_frames import stack_level_of_user
 from mpishard.io._access import Access, PathLike, as_path, optional
 from mpishard.io._formats._packing import Unpacked, is_packed, is_same_type
 from mpishard.io._node_caches import refresh

@@ -10,8 +10,8 @@ from functools import cache
 from types import FrameType
 from typing import TypeAlias
 
-_PACKAGE = __name__.partition(".")[0]
-_PASSED_THROUGH = {_PACKAGE, "numpy", "contextlib", "copy"}
+from mpishard._user_frames import PACKAGE, PASSED_THROUGH, package_of
+
 _MOST_PLACES = 4096
 
 # The user's line and the one that led to it, as file:line, and a 32-bit number for both that is alike in every process.
@@ -38,7 +38,7 @@ def place_of(frame: FrameType) -> Place:
 
 def stack_of(frame: FrameType) -> Place:
     """The same with every line on the way, for the rare step that needs them."""
-    users = [each for each, _ in traceback.walk_stack(frame) if _package_of(each) not in _PASSED_THROUGH]
+    users = [each for each, _ in traceback.walk_stack(frame) if package_of(each) not in PASSED_THROUGH]
     places = list(map(place_of, users))
     return tuple(lines[0] for lines, _ in places), hash(tuple(number for _, number in places))
 
@@ -48,8 +48,8 @@ def current_call() -> Call:
     if (call := ongoing_call.get()) is not None:
         return call
     entry = frame = sys._getframe(1)
-    while frame.f_back is not None and _package_of(frame) in _PASSED_THROUGH:
-        if _package_of(frame) == _PACKAGE:
+    while frame.f_back is not None and package_of(frame) in PASSED_THROUGH:
+        if package_of(frame) == PACKAGE:
             entry = frame
         frame = frame.f_back
     owner, _, name = entry.f_code.co_qualname.rpartition(".")
@@ -63,12 +63,12 @@ def current_line() -> str:
 def _remember(key: tuple[int, ...], frame: FrameType, outer: FrameType) -> tuple[Place | None, object]:
     if len(_places) > _MOST_PLACES:
         _places.clear()
-    frames = [frame] if outer is frame or _package_of(outer) in _PASSED_THROUGH else [frame, outer]
+    frames = [frame] if outer is frame or package_of(outer) in PASSED_THROUGH else [frame, outer]
     lines = tuple(f"{_shortened(each.f_code.co_filename)}:{each.f_lineno}" for each in frames)
     # Not the instruction's index, which depends on how often this process has run it.
     spans = [next(itertools.islice(each.f_code.co_positions(), each.f_lasti // 2, None), None) for each in frames]
     place = lines, number_of_text(f"{frame.f_code.co_names}{spans}")
-    is_passed = _package_of(frame) in _PASSED_THROUGH and outer is not frame
+    is_passed = package_of(frame) in PASSED_THROUGH and outer is not frame
     found = _places[key] = None if is_passed else place, (frame.f_code, outer.f_code)
     return found
 
@@ -83,20 +83,8 @@ def number_of_operation(name: str) -> int:
     return number_of_text(name) >> 2  # one of Python's 30-bit digits, which is quickest to hash
 
 
-def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
-
-
 def _shortened(path: str) -> str:
     try:
         return path.removeprefix(os.getcwd() + os.sep)
     except OSError:  # the working directory was deleted
         return path
-
-
-def stack_level_of_user() -> int:
-    """The `stacklevel` with which the caller's warning names the user's line."""
-    level, frame = 1, sys._getframe(1)
-    while frame.f_back and _package_of(frame) in _PASSED_THROUGH:
-        level, frame = level + 1, frame.f_back
-    return level

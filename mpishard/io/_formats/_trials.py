@@ -4,13 +4,13 @@ import warnings
 from collections.abc import Callable
 
 from mpishard._array.distarray import DistArray, wrap
-from mpishard._comm.monitor.calls import stack_level_of_user
 from mpishard._device.arrays import copy_into, to_host
 from mpishard._device.interface import Array, DType
 from mpishard._engine.relayout import allocate
 from mpishard._layout.boxes import Box, Shape
 from mpishard._layout.layout import box_of
 from mpishard._primitives.arguments import resolve_partial
+from mpishard._user_frames import stack_level_of_user
 from mpishard.io._access import Access
 from mpishard.io._formats._packing import Packing, is_same_type
 from mpishard.io._progress import Bar
