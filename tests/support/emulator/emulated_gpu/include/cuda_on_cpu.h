@@ -44,6 +44,12 @@ const int warpSize = 32;
 #define __clz(x) ((x) ? __builtin_clz(x) : 32)
 #define __umul64hi(a, b) ((unsigned long long)((unsigned __int128)(a) * (b) >> 64))
 #define __float2ll_rn llrintf
+#define __fadd_rn(a, b) ((a) + (b))
+#define __fsub_rn(a, b) ((a) - (b))
+#define __fmul_rn(a, b) ((a) * (b))
+#define __dadd_rn __fadd_rn
+#define __dsub_rn __fsub_rn
+#define __dmul_rn __fmul_rn
 #define rsqrt(x) (1 / sqrt(x))
 #define cyl_bessel_i0 emulated_bessel_i0
 inline double sinpi(double x) { return sin(M_PI * remainder(x, 2)); }
