@@ -8,7 +8,7 @@ from mpishard._array.whole import distribute, draw_layout, gather, shard_and_sta
 from mpishard._comm.errors import CollectiveMismatchError
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._comm.monitor.tracing import trace
-from mpishard._comm.options import options
+from mpishard._comm.options import fuse, options
 from mpishard._comm.signals import catch_signals
 from mpishard._kernels.ghost_cells import Halo
 from mpishard._kernels.shard_checks import shard_checked
@@ -37,6 +37,7 @@ __all__ = [
     "draw_layout",
     "from_local",
     "from_shards",
+    "fuse",
     "gather",
     "map_shards",
     "options",

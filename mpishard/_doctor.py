@@ -17,6 +17,7 @@ from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.arrays import to_host
 from mpishard._device.host import usable_cores
 from mpishard._engine.agreement import agreed, from_each
+from mpishard._fusion.machine_code import why_no_compiler
 from mpishard._layout.drawing import describe_ranks, format_table
 
 _PROBE_BYTES = 32 << 20
@@ -29,6 +30,7 @@ class _Rank(NamedTuple):
     cores: frozenset[int]
     blas_threads: int
     versions: str
+    compiler: str
 
 
 def examine(version: str) -> int:
@@ -59,6 +61,9 @@ def _examine_job(version: str, rows: list[tuple[str, str]]) -> None:
         rows.append(("fault", f"rank {odd} has {ranks[odd].versions}; use one environment on all hosts"))
     rows += _describe_hosts(ranks)
     rows += mesh._describe_gpus()
+    rows.append(("fusion", ranks[0].compiler))
+    if odd := next((index for index, rank in enumerate(ranks) if rank.compiler != ranks[0].compiler), None):
+        rows.append(("warning", f"fusion on rank {odd}: {ranks[odd].compiler}; use one environment on all hosts"))
     rows.append(_probe(mesh))
 
 
@@ -67,9 +72,17 @@ def _versions(version: str) -> str:
     return f"mpishard {version}, Python {platform.python_version()}, {libraries}"
 
 
+def _describe_compiler() -> str:
+    if reason := why_no_compiler():
+        return f"no compiler, so in strips of NumPy calls: {reason}"
+    return f"compiled by llvmlite {metadata.version('llvmlite')}"
+
+
 def _describe_rank(mesh: DeviceMesh, version: str) -> _Rank:
     threads = max((pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"), default=1)
-    return _Rank(socket.gethostname(), mesh._device.name, usable_cores(), threads, _versions(version))
+    return _Rank(
+        socket.gethostname(), mesh._device.name, usable_cores(), threads, _versions(version), _describe_compiler()
+    )
 
 
 def _describe_hosts(ranks: list[_Rank]) -> list[tuple[str, str]]:

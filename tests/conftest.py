@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import mpishard as ms
+from tests.support import fusion
 from tests.support.jobs import EMULATOR
 
 
@@ -17,6 +18,7 @@ def pytest_addoption(parser):
         choices=["auto", "cpu", "cuda", "emulated-aware", "emulated-staged", "emulated-nccl"],
         help="where shards live (auto: on real GPUs if every rank has one)",
     )
+    parser.addoption("--fuse", choices=fusion.WAYS, help="with fusion, for small arrays too")
     parser.addoption("--share", default="1/1", metavar="K/N", help="run the Kth of N equal runs of the selected tests")
 
 
@@ -26,6 +28,9 @@ def pytest_configure(config):
         sys.path.insert(0, str(EMULATOR))
         os.environ["MPISHARD_CUDA_AWARE"] = str(int(transport == "aware"))
         os.environ["MPISHARD_NCCL"] = str(int(transport == "nccl"))
+    if way := config.getoption("--fuse"):
+        os.environ["MPISHARD_FUSE"] = "1"
+        fusion.force(pytest.MonkeyPatch(), way)
     if config.option.verbose > 0:
         config.pluginmanager.register(_FailuresAtOnce(config))
     if kind != "auto":

@@ -20,6 +20,8 @@ from mpishard._device.interface import Array, DType
 from mpishard._engine.collect import gathered_on_host, whole_everywhere, whole_on_root
 from mpishard._engine.relayout import allocate, relayout, relayout_between_meshes
 from mpishard._engine.scatter import scatter_and_stack
+from mpishard._fusion.passes import lent
+from mpishard._fusion.pending import Pending, PendingView
 from mpishard._layout.boxes import box_shape
 from mpishard._layout.layout import Layout, box_of, is_replicated, local_slices, placements_of
 from mpishard._layout.placements import Placement
@@ -33,9 +35,11 @@ class DistArray(Protocols):
     """
 
     __module__ = "mpishard"
-    __slots__ = ("__weakref__", "_local")
+    __slots__ = ("__weakref__", "_local", "_pending")
     _local: Array
+    _pending: Pending | PendingView  # only while `_is_pending`
     _is_writeable = True
+    _is_pending = False
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError("make a DistArray with distribute, from_local, from_shards or shard_and_stack")
@@ -86,7 +90,7 @@ class DistArray(Protocols):
     @property
     def local(self) -> Array:
         """This rank's shard itself, a NumPy or CuPy array. Writing to it changes the DistArray."""
-        return self._local
+        return lent(self._local)
 
     @local.setter
     def local(self, value: Array) -> None:
@@ -102,12 +106,17 @@ class DistArray(Protocols):
     @property
     def local_shard(self) -> LocalShard:
         """This rank's shard with its metadata."""
-        return LocalShard(self._local, self._metadata_of(self._mesh._rank))
+        return LocalShard(self.local, self._metadata_of(self._mesh._rank))
 
     @property
     def metadata(self) -> tuple[ShardMetadata, ...]:
         """Every rank's shard, described, in mesh order."""
         return tuple(map(self._metadata_of, range(self._mesh.size)))
+
+    @property
+    def _block_with_order(self) -> Array | None:
+        """The block, for a look at its strides; a pending one in C order need not be computed for that."""
+        return self._local
 
     def _metadata_of(self, rank: int) -> ShardMetadata:
         box = box_of(self._layout, rank)
@@ -201,12 +210,12 @@ class DistArray(Protocols):
                 "rank (with device='cpu' from a GPU), gather(x) for it on one rank, or x.local for this rank's part. "
                 "Join a list of DistArrays with np.stack, and index a plain array by one with np.take"
             )
-        return np.array(self._local, dtype, copy=copy)
+        return np.array(self.local, dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         if not is_replicated(self._layout):
             raise BufferError("only a replicated DistArray can be exported whole; export x.local, or unshard(x)")
-        return self._local.__dlpack__(**options)
+        return self.local.__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
         return self._local.__dlpack_device__()

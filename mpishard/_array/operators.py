@@ -8,11 +8,13 @@ import numpy as np
 
 from mpishard._array import detached
 from mpishard._array.detached import WATCHED
+from mpishard._array.fusing import is_large
 from mpishard._array.provenance import NUMBERS, Tracked, as_call, joint_origin, within_call
 from mpishard._array.registry import IMPLEMENTATIONS, PAIR, apply_ufunc, dispatch
 from mpishard._comm.monitor.calls import number_of_operation
 from mpishard._device.pool import SMALLEST_BYTES
 from mpishard._device.ufunc_loops import loops_of
+from mpishard._fusion.pending import WAITING
 from mpishard._settings import settings
 
 ORDINARY: set[type] = set()  # DistArray itself, which is defined later: not its read-only or outdated kinds
@@ -30,23 +32,24 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
     loops, name, salt = loops_of(ufunc), ufunc.__name__, number_of_operation(ufunc.__name__)
 
     def with_any(self: Any, other: Any) -> Any:
-        layout, local, origin = self._layout, self._local, self._origin
-        if type(other) in NUMBERS and other == other and not settings().debug:
-            operand, rest = other, hash(other)
-        elif type(other) is type(self) and not reflected:
-            operand, rest = other._local, other._history
-            origin = joint_origin(self._origin, other._origin)
+        layout, origin, options = self._layout, self._origin, settings()
+        if is_number := type(other) in NUMBERS and other == other and not options.debug:
+            rest = hash(other)
+        elif isinstance(other, Tracked) and not reflected:
+            origin, rest = joint_origin(origin, other._origin), other._history
             if other._layout is not layout or other._mesh is not self._mesh:
                 return within_call(name, origin, self._history, rest, IMPLEMENTATIONS[PAIR], ufunc, self, other)
         elif _declines(other):
             return NotImplemented
         else:
             return apply_ufunc(ufunc, "__call__", *((other, self) if reflected else (self, other)))
-        # Large results take the general path, which recycles their memory.
-        if not (layout._is_plain and local.nbytes < SMALLEST_BYTES and self._is_writeable):
+        # Large results take the general path, which recycles their memory, or lets them wait.
+        if (options.fuse and is_large(layout, self._mesh)) or not (
+            layout._is_plain and (local := self._local).nbytes < SMALLEST_BYTES and self._is_writeable
+        ):
             inputs = (other, self) if reflected else (self, other)
             return within_call(name, origin, self._history, rest, IMPLEMENTATIONS[np.ufunc], ufunc, "__call__", *inputs)
-        result, call = _new(type(self)), loops[type(local)]
+        result, call, operand = _new(type(self)), loops[type(local)], other if is_number else other._local
         result._local = call(operand, local) if reflected else call(local, operand)
         result._layout, result._mesh = layout, self._mesh
         result._origin, result._history = origin, hash((salt, self._history, rest))
@@ -96,13 +99,16 @@ def _in_place(ufunc: np.ufunc) -> Method:
     loops, salt = loops_of(ufunc), number_of_operation(ufunc.__name__)
 
     def operator_method(self: Any, other: Any) -> Any:
-        layout, local = self._layout, self._local
+        layout, options = self._layout, settings()
+        if WAITING or (options.fuse and is_large(layout, self._mesh)):
+            return apply_ufunc(ufunc, "__call__", self, other, out=(self,))
+        local = self._local
         if layout._is_plain and self._is_writeable and not (WATCHED and detached.has_relatives(local)):
             if type(other) is type(self) and other._layout is layout and other._mesh is self._mesh:
                 loops[type(local)](local, other._local, out=local)
                 self._history = hash((salt, self._history, other._history))
                 return self
-            if type(other) in NUMBERS and other == other and not settings().debug:
+            if type(other) in NUMBERS and other == other and not options.debug:
                 loops[type(local)](local, other, out=local)
                 self._history = hash((salt, self._history, hash(other)))
                 return self
@@ -178,7 +184,7 @@ class Operators(Tracked):
         return (_power if self.dtype.kind in "fc" else _checked_power)(self, exponent)
 
     def __matmul__(self: Any, other: Any) -> Any:
-        if type(other) is not type(self):
+        if not isinstance(other, Tracked):
             return NotImplemented if _declines(other) else dispatch(np.matmul, self, other)
         return within_call(
             "matmul",

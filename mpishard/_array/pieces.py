@@ -14,6 +14,7 @@ from mpishard._device.interface import Array, DType
 from mpishard._engine.agreement import agreed, check_replicas, check_same_request, from_each
 from mpishard._engine.moves import move_from_boxes
 from mpishard._engine.relayout import allocate, check_summable, zeroed_but_first
+from mpishard._fusion.passes import lent
 from mpishard._layout.boxes import Box, Shape, describe_box, first_gap, intersect, volume, whole_box
 from mpishard._layout.layout import local_shape
 from mpishard._layout.requests import Placements, layout_for, layout_of_pieces
@@ -59,7 +60,7 @@ def from_local(local: Any, mesh: DeviceMesh | None = None, placements: Placement
         check_summable(dtype)
     check_replicas(mesh, pieces[0], layout)
     shape = local_shape(layout, mesh._rank)
-    array = wrap(pieces[0] if pieces[0].shape == shape else mesh._device.empty(shape, dtype), layout, mesh)
+    array = wrap(lent(pieces[0]) if pieces[0].shape == shape else mesh._device.empty(shape, dtype), layout, mesh)
     return with_new_origin(array if all(writeable) else read_only(array))
 
 

@@ -64,7 +64,7 @@ def _run(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         except NoDistributedForm as gap:
             reason = str(gap)
         else:
-            if function in _KEEP_ORDER and hasattr(result, "_local"):
+            if function in _KEEP_ORDER and hasattr(result, "_layout") and not result._is_pending:
                 detached.pass_order_on(result._local, args[0] if args and type(args[0]) in (list, tuple) else args[:1])
             return result
     return IMPLEMENTATIONS[FALLBACK](function, args, kwargs, reason)

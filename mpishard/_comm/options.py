@@ -1,9 +1,17 @@
-"""The public way to change settings."""
+"""The public ways to change settings."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import wraps
+from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
+from typing import ParamSpec, TypeVar
 
 from mpishard._comm.mesh import DeviceMesh, check_mesh
-from mpishard._settings import check_values, overridden
+from mpishard._fusion.passes import compute_all
+from mpishard._settings import check_values, load_environment, overridden, settings
+
+Parameters = ParamSpec("Parameters")
+T = TypeVar("T")
 
 
 def options(
@@ -14,6 +22,7 @@ def options(
     gather_limit: float | None = None,
     timeout: float | None = None,
     nccl: bool | None = None,
+    fuse: bool | None = None,
 ) -> AbstractContextManager[None]:
     """Change settings for this thread within a `with` block. Local, but give every rank the same values.
 
@@ -24,12 +33,46 @@ def options(
         gather_limit: the most bytes that a NumPy function without a distributed form may gather.
         timeout: seconds after which a waiting rank says where it waits; in debug mode, after which the job ends.
         nccl: move GPU arrays with NCCL in place of MPI.
+        fuse: let elementwise work on large arrays wait, to run it in one pass: see `fuse`.
 
     An argument left at None keeps its present value. Outside a `with` statement, the call changes nothing.
     """
     if mesh is not None:
         check_mesh(mesh)
     given = {"mesh": mesh, "debug": debug, "cuda_aware": cuda_aware, "gather_limit": gather_limit, "timeout": timeout}
-    given = {name: value for name, value in (given | {"nccl": nccl}).items() if value is not None}
+    given = {name: value for name, value in (given | {"nccl": nccl, "fuse": fuse}).items() if value is not None}
     check_values(given)
-    return overridden(given)
+    return _fusing(given) if fuse else overridden(given)
+
+
+@contextmanager
+def _fusing(values: Mapping[str, object]) -> Iterator[None]:
+    load_environment()
+    was_on = settings().fuse
+    with overridden(values):
+        yield
+    # After an exception the blocks go on waiting, which is safe: a late warning could hide that exception.
+    if not was_on:
+        compute_all()
+
+
+def fuse(func: Callable[Parameters, T]) -> Callable[Parameters, T]:
+    """A decorator: `func` runs with `options(fuse=True)`. Local, but decorate it on every rank.
+
+    Elementwise work on large arrays then waits, and runs in one pass over memory when it is written, reduced or looked
+    at, or when `func` returns. Elementwise results keep their bits. Nothing is traced: `func` runs at every call.
+    """
+    if not callable(func):
+        raise TypeError(f"fuse takes a function, not {func!r}; write @ms.fuse, or `with ms.options(fuse=True):`")
+    if isgeneratorfunction(func) or iscoroutinefunction(func) or isasyncgenfunction(func):
+        raise TypeError(
+            f"the body of {func.__name__} runs only after the call has returned, so fuse would have no effect; "
+            "decorate the step that it calls, or use `with ms.options(fuse=True):` inside it"
+        )
+
+    @wraps(func)
+    def fused(*args: Parameters.args, **kwargs: Parameters.kwargs) -> T:
+        with _fusing({"fuse": True}):
+            return func(*args, **kwargs)
+
+    return fused

@@ -13,6 +13,7 @@ from mpishard._layout.caches import cached
 from mpishard._layout.layout import Layout, box_of, holds, overlaps, rank_of, ranks_meeting
 from mpishard._layout.plans import (
     Piece,
+    Plan,
     before_broadcast,
     gathered_pieces,
     is_local,
@@ -115,7 +116,11 @@ def fetch_slivers(mesh: DeviceMesh, source: Array, layout: Layout, wanted: Layou
 
 @cached(maxsize=512)
 def _slivers(layout: Layout, wanted: Layout, rank: int) -> tuple[Exchange, list[Shape]]:
-    plan, receives, shapes = plan_exchange(layout, wanted, rank), [], []
+    return _arriving_apart(plan_exchange(layout, wanted, rank))
+
+
+def _arriving_apart(plan: Plan | Exchange) -> tuple[Exchange, list[Shape]]:
+    receives, shapes = [], []
     for number, (peer, slices, dense, _) in enumerate(plan.receives):
         receives.append(Piece(peer, (), dense, number))
         shapes.append(tuple([part.stop - part.start for part in slices]))
@@ -149,6 +154,16 @@ def move_rolled(mesh: DeviceMesh, source: Array, target: Array, layout: Layout, 
     else:
         for part in exchange.kept:
             copy_into(target[(*part.target, ...)], source[(*part.source, ...)])
+
+
+def fetch_rolled(mesh: DeviceMesh, source: Array, layout: Layout, shifts: tuple[int, ...]) -> list[Array]:
+    """The pieces that `move_rolled` receives, each in a buffer of its own."""
+    whole, needs_others = _rolling(layout, shifts, mesh._rank)
+    exchange, shapes = _arriving_apart(whole)
+    arrived = [mesh._device.empty(shape, source.dtype) for shape in shapes]
+    if needs_others:
+        exchange.run(mesh, [source], arrived, source.dtype, layout, shifts)
+    return arrived
 
 
 @cached(maxsize=256)

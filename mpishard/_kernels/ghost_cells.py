@@ -9,6 +9,7 @@ from mpishard._array.methods import Operand
 from mpishard._array.provenance import as_call
 from mpishard._device.interface import Array
 from mpishard._engine.neighbourhood import Neighbourhood
+from mpishard._fusion.passes import lent
 from mpishard._kernels.halo_arguments import borders_for, constants_for
 from mpishard._layout.boxes import box_shape, slices_within
 from mpishard._layout.halo_plans import plan_halo
@@ -38,7 +39,7 @@ class Halo:
         mesh, layout, mine = x._mesh, x._layout, box_of(x._layout, x._mesh._rank)
         reach = tuple((-border.before, border.after) for border in borders)
         plan = plan_halo(layout, layout, reach, borders, mesh._rank, extends_empty=True)
-        self._padded = mesh._device.xp.zeros(box_shape(plan.box), x.dtype)
+        self._padded = lent(mesh._device.xp.zeros(box_shape(plan.box), x.dtype))
         array = wrap(self._padded[slices_within(mine, plan.box)], layout, mesh)
         assign(array, x)
         self._around = Neighbourhood(

@@ -14,6 +14,7 @@ from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.arrays import as_array, is_array, may_overlap, read_only_view
 from mpishard._device.interface import Array, DType
 from mpishard._engine.agreement import check_replicas, check_same_everywhere, from_each
+from mpishard._fusion.passes import lent
 from mpishard._layout.boxes import Shape
 from mpishard._layout.layout import Layout, holds, local_shape, local_slices, make_layout, splitting_axes
 from mpishard._layout.requests import fitted, layout_of_pieces
@@ -57,7 +58,7 @@ def map_shards(func: Callable[..., Any], *arrays: object) -> Any:
         layout = _result_layout({rank: found[index][0] for rank, (_, found) in outcomes.items()}, pattern, mesh)
         local = results[index] if results else mesh._device.empty(local_shape(layout, mesh._rank), dtype)
         check_replicas(mesh, local, layout)
-        mapped.append(wrap(local, layout, mesh))
+        mapped.append(wrap(lent(local), layout, mesh))
     return tuple(mapped) if is_tuple else mapped[0]
 
 
@@ -80,7 +81,7 @@ def _aligned_shard(array: Any, pattern: Layout, mesh: DeviceMesh) -> Any:
         check_same_everywhere(mesh, array)
         shard = mesh._device.adopt(array[local_slices(layout, mesh._rank)])
     elif array._layout is layout:
-        return array._local
+        return array.local
     else:
         shard = moved(array, layout)._local
     return read_only_view(shard)  # a write would be lost, or would reach only this rank's copy

@@ -7,12 +7,15 @@ import numpy as np
 
 from mpishard._array import detached
 from mpishard._array.distarray import DistArray
+from mpishard._array.fusing import is_large
 from mpishard._array.provenance import public_call
 from mpishard._device.arrays import is_array, may_overlap, read_only_view
 from mpishard._device.host import keep_temporaries_mapped, reading_rows_in_place
-from mpishard._device.interface import Array
+from mpishard._device.interface import Array, Device
 from mpishard._engine.agreement import agreed
 from mpishard._engine.neighbourhood import Neighbourhood
+from mpishard._fusion import limits, passes
+from mpishard._fusion.windows import recorded
 from mpishard._kernels.halo_arguments import borders_for, constants_for
 from mpishard._layout.boxes import Shape
 from mpishard._layout.broadcasting import best_layout
@@ -24,7 +27,7 @@ from mpishard._primitives.alignment import aligned
 from mpishard._primitives.arguments import as_distarray, mesh_of, on_host
 from mpishard._primitives.blocks import empty
 from mpishard._primitives.writing import assign, check_writeable
-from mpishard._settings import overridden
+from mpishard._settings import overridden, settings
 
 
 @public_call
@@ -70,15 +73,17 @@ def stencil(
         around[slot] = Neighbourhood(mesh, x._local, source, plan, borders, constants_for(constant_values, x, borders))
     first, *others = around.values()
     arriving = first.start(*others)
+    compiles = settings().fuse and is_large(target, mesh) and limits.compiles(mesh._device)
 
     def run() -> tuple[list[DistArray], bool]:
         most = mesh._device.strip_bytes // max(x.itemsize for x in fields.values())
-        interior, rim = strips(box_of(target, mesh._rank), box_of(source, mesh._rank), reach, most)
+        interior, rim, core = strips(box_of(target, mesh._rank), box_of(source, mesh._rank), reach, most)
         call = _Call(func, arrays, fields, target, outs)
         with overridden({"blocks_module": mesh._device.xp, "in_stencil": True}):
             try:
-                for strip in interior:
-                    call.fill(strip, around)
+                if not (compiles and core and call.fill_in_one_pass(core, mesh._device)):
+                    for strip in interior:
+                        call.fill(strip, around)
             finally:
                 if arriving is not None:
                     arriving.wait()
@@ -121,6 +126,18 @@ class _Call:
         for index, part in enumerate(self._evaluate(shape)):
             self.results[index]._local[place] = part
 
+    def fill_in_one_pass(self, core: Strip, device: Device) -> bool:
+        """False if `func` does what cannot be recorded."""
+        windows = {slot: block[core.inside] for slot, block in self._blocks.items()}
+        returned = recorded(self._func, self._arguments, windows, core.shape, device)
+        if returned is None:
+            return False
+        trees = self._accepted(returned)
+        if any(tree.dtype != result.dtype for tree, result in zip(trees, self.results, strict=True)):
+            return False
+        passes.fill([result._local[core.place] for result in self.results], trees, device, "as a stencil")
+        return True
+
     def try_out(self, window: Shape) -> None:
         """For a rank without a strip, which must still learn the dtypes."""
         for slot, x in self._fields.items():
@@ -130,9 +147,7 @@ class _Call:
 
     def _evaluate(self, needed: Shape) -> tuple[Array, ...]:
         returned = self._func(*self._arguments)
-        self.is_tuple = isinstance(returned, tuple)
-        parts: tuple[Array, ...] = returned if self.is_tuple else (returned,)
-        for part in parts:
+        for part in returned if isinstance(returned, tuple) else (returned,):
             if not is_array(part):
                 raise ValueError(
                     f"func must return a plain array or a tuple of them, not a {type(part).__name__}; "
@@ -144,6 +159,11 @@ class _Call:
                     f"shape {needed}, smaller by the halo on both sides of each axis, but returned shape "
                     f"{part.shape}; make halo= match the slices that func takes"
                 )
+        return self._accepted(returned)
+
+    def _accepted(self, returned: Any) -> tuple[Array, ...]:
+        self.is_tuple = isinstance(returned, tuple)
+        parts: tuple[Array, ...] = returned if self.is_tuple else (returned,)
         if len(parts) != len(self.results or self._outs or parts) or not parts:
             raise ValueError(
                 f"func returned {len(parts)} arrays, but {len(self.results or self._outs) or 1} are needed"

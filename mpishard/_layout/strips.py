@@ -26,10 +26,13 @@ class Strip(NamedTuple):
 
 
 @cached(maxsize=16)
-def strips(box: Box, held: Box, reach: Reach, most: int) -> tuple[list[Strip], list[Strip]]:
-    """`box` in parts of about `most` elements: those that need only the `held` box, and those that need its halo."""
+def strips(box: Box, held: Box, reach: Reach, most: int) -> tuple[list[Strip], list[Strip], Strip | None]:
+    """`box` in parts of about `most` elements: those that need only the `held` box, and those that need its halo.
+
+    Last come the former as one, if they fill a box.
+    """
     if 0 in box_shape(box):
-        return [], []
+        return [], [], None
     interior: list[Strip] = []
     rim: list[Strip] = []
     for region in _peeled(box, held, reach) if volume(box) > 2 * most else [box]:
@@ -39,7 +42,19 @@ def strips(box: Box, held: Box, reach: Reach, most: int) -> tuple[list[Strip], l
             (rim if inside is None else interior).append(
                 Strip(slices_within(part, box), box_shape(part), window, inside)
             )
-    return interior, rim
+    return interior, rim, _joined(interior)
+
+
+def _joined(parts: list[Strip]) -> Strip | None:
+    if not parts:
+        return None
+
+    def spanned(each: list[Slices]) -> Slices:
+        return tuple([slice(min(s.start for s in axis), max(s.stop for s in axis)) for axis in zip(*each, strict=True)])
+
+    place, inside = spanned([part.place for part in parts]), spanned([part.inside or () for part in parts])
+    shape = tuple([part.stop - part.start for part in place])
+    return Strip(place, shape, (), inside) if math.prod(shape) == sum(math.prod(part.shape) for part in parts) else None
 
 
 def _peeled(box: Box, held: Box, reach: Reach) -> list[Box]:

@@ -74,7 +74,7 @@ def _name(func: Callable[..., Any]) -> str:
 
 
 def _whole(x: DistArray, is_written_back: bool) -> Array:
-    whole = to_host(x._local) if is_replicated(x._layout) else x.unshard(device="cpu")
+    whole = to_host(x.local) if is_replicated(x._layout) else x.unshard(device="cpu")
     if not (is_written_back or (is_replicated(x._layout) and x._is_writeable)):
         whole.flags.writeable = False  # a write to a gathered copy would be lost
     return whole

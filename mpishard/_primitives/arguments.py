@@ -17,6 +17,7 @@ from mpishard._device.arrays import as_array, is_array, to_host
 from mpishard._device.interface import Array
 from mpishard._engine.agreement import check_same_everywhere
 from mpishard._engine.relayout import summed_along
+from mpishard._fusion.passes import lent
 from mpishard._layout.layout import is_replicated, replicated
 from mpishard._settings import settings
 
@@ -74,7 +75,7 @@ def as_distarrays(*values: Operand) -> list[DistArray]:
 def as_replicated(array: Array, mesh: DeviceMesh) -> DistArray:
     """An array that every rank has, as a replicated DistArray."""
     mesh._device.check_dtype(array.dtype)
-    return wrap(bridge.adopt_operand(mesh._device, array), replicated(array.shape, mesh._shape), mesh)
+    return wrap(lent(bridge.adopt_operand(mesh._device, array)), replicated(array.shape, mesh._shape), mesh)
 
 
 def on_host(value: object) -> Any:

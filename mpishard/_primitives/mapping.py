@@ -22,6 +22,7 @@ from mpishard._layout.broadcasting import align
 from mpishard._layout.layout import local_shape, replicated
 from mpishard._primitives.alignment import block_in
 from mpishard._primitives.arguments import as_distarray, as_replicated, mesh_of, plain, resolve_partial, untyped_np
+from mpishard._primitives.deferring import deferred
 from mpishard._primitives.results import to_result
 from mpishard._primitives.writing import check_writeable
 from mpishard._settings import settings
@@ -116,9 +117,12 @@ def update(target: DistArray, func: Callable[..., object], *values: object) -> N
 def call_ufunc(
     ufunc: np.ufunc, inputs: Sequence[Any], out: Sequence[Any] = (), where: Operand = True, **options: Any
 ) -> Any:
-    mesh = mesh_of(*inputs, *out, where)
     if options:
         options = {name: value for name, value in options.items() if name not in ("order", "subok")}
+    can_wait = settings().fuse and where is True and options.keys() <= {"dtype"}
+    if can_wait and (pending := deferred(ufunc, inputs, out, **options)) is not None:
+        return pending
+    mesh = mesh_of(*inputs, *out, where)
     if out and not _are_aligned(out):
         return _into_other_outs(ufunc, inputs, out, where, options, mesh)
     for target in out:
@@ -149,6 +153,8 @@ def call_ufunc(
 
 def call_on_pair(ufunc: np.ufunc, first: DistArray, second: DistArray) -> Any:
     """`call_ufunc` for two arrays. Shifted slices of small ones, as in a time step, take a third of the time here."""
+    if settings().fuse and (pending := deferred(ufunc, (first, second))) is not None:
+        return pending
     mesh, ours, theirs = first._mesh, first._local, second._local
     if second._mesh is not mesh or first._layout._partial or second._layout._partial or ours.nbytes >= _LARGE_BYTES:
         return call_ufunc(ufunc, (first, second))

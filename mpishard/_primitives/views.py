@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from mpishard._array import detached
+from mpishard._array.deferred import pending_of, reclaim, wrap_pending
 from mpishard._array.distarray import DistArray, read_only
 from mpishard._comm.monitor.signatures import number_of
 from mpishard._device.interface import Array, DType
+from mpishard._fusion.loans import LENT
+from mpishard._fusion.pending import PendingView, indexing, transposing
+from mpishard._fusion.trees import Arrangement
+from mpishard._layout.boxes import Shape
 from mpishard._layout.derived import BasicKey, indexed, permuted
 from mpishard._layout.layout import (
     Layout,
@@ -22,6 +28,9 @@ from mpishard._layout.layout import (
     make_layout,
 )
 from mpishard._primitives.arguments import as_replicated
+from mpishard._settings import settings
+
+_MOST_VIEWS = 8  # of views, of a pending block
 
 
 def view_of(
@@ -31,20 +40,51 @@ def view_of(
 
     `dtype` is for one that changes it, and `selection` is a number for the key of one that leaves elements out.
     """
+    if LENT and settings().fuse:
+        reclaim(x)  # while no view stands in the way of counting the references
     mesh, block = x._mesh, x._local  # first, as reading the block can change the array's type
     view = object.__new__(type(x))
     view._layout, view._mesh = layout, mesh
     view._origin, view._history = hash((x._origin, selection)) | 1 if selection else x._origin, x._history
     made = make(block) if not layout._owned or holds(layout, mesh._rank) else None
     if made is None or (made.base is None and not made.size):
-        # Even an empty view is of the same memory, so that this rank too knows when to warn.
-        nothing = block[:0].reshape(0)
-        nothing = nothing if dtype is None else nothing.view(np.uint8).view(dtype)
-        made = nothing.reshape(local_shape(layout, mesh._rank))
+        made = _empty_view(block, local_shape(layout, mesh._rank), dtype)
     view._local = made
     if detached.WATCHED:
         detached.note_view(view)
     return view
+
+
+def _pending_view(
+    x: DistArray,
+    layout: Layout,
+    make: Callable[[Array], Array],
+    arrange: Callable[[Shape], Arrangement],
+    selection: int,
+) -> DistArray:
+    """`view_of` a pending array, which stays pending if `arrange`, of its block's shape, says what `make` does."""
+    source = pending_of(x)
+    if source is None or layout._owned or not layout._shape or len(source.views) >= _MOST_VIEWS:
+        return view_of(x, layout, make, None, selection)
+    arrangement = arrange(source.shape)
+    if 0 in arrangement.shape:
+        make = partial(_empty_view, shape=arrangement.shape)
+    view = wrap_pending(PendingView(source, arrangement, make), layout, x._mesh)
+    view._origin, view._history = hash((x._origin, selection)) | 1 if selection else x._origin, x._history
+    return view
+
+
+def _empty_view(block: Array, shape: Shape, dtype: DType | None = None) -> Array:
+    """Even an empty view is of the same memory, so that this rank too knows when to warn."""
+    nothing = block[:0].reshape(0)
+    return (nothing if dtype is None else nothing.view(np.uint8).view(dtype)).reshape(shape)
+
+
+def indexed_view(x: DistArray, layout: Layout, local_key: tuple[Any, ...], selection: int) -> DistArray:
+    """For what `indexed` gives."""
+    if x._is_pending:
+        return _pending_view(x, layout, operator.itemgetter(local_key), partial(indexing, key=local_key), selection)
+    return view_of(x, layout, operator.itemgetter(local_key), None, selection)
 
 
 def along(axis: int, index: object) -> tuple[Any, ...]:
@@ -57,7 +97,7 @@ def basic_view(x: DistArray, key: BasicKey) -> DistArray:
     layout, local_key, number = indexed(x._layout, key, x._mesh._rank)
     if layout._owned and not layout._shape:
         return read_only(as_replicated(basic_view(x, (*key, None)).unshard().reshape(()), x._mesh))
-    return view_of(x, layout, operator.itemgetter(local_key), None, number)
+    return indexed_view(x, layout, local_key, number)
 
 
 def in_place_of_view(result: DistArray, x: DistArray, made_by: str) -> DistArray:
@@ -78,7 +118,8 @@ def transpose(a: DistArray, axes: Sequence[int] | None = None) -> DistArray:
     if axes is not None and np.size(axes) != a.ndim:
         raise ValueError("axes don't match array")
     order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
-    return view_of(a, permuted(a._layout, order), lambda block: block.transpose(order))
+    layout, make = permuted(a._layout, order), operator.methodcaller("transpose", order)
+    return _pending_view(a, layout, make, partial(transposing, order=order), 0)
 
 
 def moveaxis(a: DistArray, source: int | Sequence[int], destination: int | Sequence[int]) -> DistArray:

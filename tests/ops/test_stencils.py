@@ -178,6 +178,6 @@ def test_no_halo_sends_nothing_but_the_word_that_all_went_well(grid):
 @pytest.mark.parametrize(("length", "halo"), [(200, 8), (144, 8), (300, 4), (200, 1)])
 def test_windows_are_not_mostly_halo(length, halo):
     box = ((0, length),) * 3
-    interior, rim = strips(box, box, ((-halo, halo),) * 3, 48 << 10)
+    interior, rim, _ = strips(box, box, ((-halo, halo),) * 3, 48 << 10)
     assert sum(math.prod(strip.shape) for strip in interior + rim) == length**3
     assert sum(volume(strip.window) for strip in interior + rim) < 2 * length**3

@@ -78,7 +78,9 @@ def test_writes_through_reshapes_land_or_warn(mesh):
     taken = np.take(ms.distribute(np.ones((6, 4)), mesh), [0, 2], axis=1)
     taken.ravel()[:] = 0
     assert not taken.any()
-    for fortran in (dnp.ones((6, 4), order="F"), ms.distribute(np.ones((4, 6)), mesh).T.astype("f4")):
+    with ms.options(fuse=False):  # with it, astype keeps the order and the write lands
+        fortrans = dnp.ones((6, 4), order="F"), ms.distribute(np.ones((4, 6)), mesh).T.astype("f4")
+    for fortran in fortrans:
         with pytest.warns(RuntimeWarning, match="does not reach"):
             fortran.T.ravel()[:] = 0
     plain = np.ones(5)
@@ -249,4 +251,4 @@ def test_arithmetic_on_an_outdated_copy_warns_and_gives_an_ordinary_array(mesh):
     source[...] = 0
     with pytest.warns(RuntimeWarning, match="has since been written to"):
         doubled = copy + copy
-    assert (type(doubled), doubled.sum()) == (ms.DistArray, 154)
+    assert (doubled.unshard().sum(), type(doubled)) == (154, ms.DistArray)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import mpishard as ms
+from mpishard._fusion.passes import compute_all
 from mpishard.testing import assert_allclose, assert_array_equal
 from tests.support import awkward
 from tests.support.arrays import random_placements
@@ -181,6 +182,7 @@ def _outcome(case, source):
         warnings.simplefilter("always")
         try:
             outcome = case(source)
+            compute_all()  # under fusion, its warnings come here
         except Exception as error:
             outcome = error
     return outcome, {w.category for w in caught if w.category is not RuntimeWarning or "a copy" in str(w.message)}

@@ -14,14 +14,17 @@ from mpishard._array.registry import implements
 from mpishard._device.arrays import is_array, may_overlap
 from mpishard._device.block_functions import on_blocks
 from mpishard._engine.agreement import from_each
+from mpishard._fusion.operations import convert
 from mpishard._layout.derived import with_axis
 from mpishard._layout.layout import Split
 from mpishard._primitives.arguments import Casting, as_distarray, as_replicated, mesh_of, resolve_partial
 from mpishard._primitives.blocks import empty
+from mpishard._primitives.deferring import deferred
 from mpishard._primitives.mapping import update
 from mpishard._primitives.results import as_ordered
 from mpishard._primitives.views import view_of
 from mpishard._primitives.writing import assign
+from mpishard._settings import settings
 
 
 @implements(np.ndarray.astype)
@@ -37,6 +40,8 @@ def astype(
     x._mesh._device.check_dtype(dtype)
     if dtype == x.dtype and not copy and not x._layout._partial:
         return x
+    if settings().fuse and order == "K" and (pending := deferred(convert, [x], dtype=dtype)) is not None:
+        return pending  # type: ignore[no-any-return]
     x = resolve_partial(x)
     result = empty(x._layout, dtype, x._mesh)
     result._local[...] = x._local.real if x.dtype.kind == "c" and dtype.kind in "iuf" else x._local

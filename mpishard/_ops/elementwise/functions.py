@@ -15,8 +15,10 @@ from mpishard._device.arrays import is_array
 from mpishard._device.block_functions import on_blocks
 from mpishard._device.interface import Array
 from mpishard._primitives.arguments import as_distarray, mesh_of
+from mpishard._primitives.deferring import deferred
 from mpishard._primitives.mapping import elementwise
 from mpishard._primitives.results import to_result
+from mpishard._settings import settings
 
 
 def _register_simple(func: Callable[..., Any], arrays: int = 1) -> None:
@@ -69,6 +71,8 @@ def where(condition: Any, /, *choices: Operand) -> Any:
         return np.nonzero(condition)
     if len(choices) != 2:
         raise ValueError("either both or neither of x and y should be given")
+    if settings().fuse and (pending := deferred(np.where, (condition, *choices))) is not None:
+        return pending
     mesh = mesh_of(condition, *choices)
     condition = as_distarray(condition, mesh) if np.isscalar(condition) else condition
     return elementwise(partial(on_blocks, np.where), condition, *choices)
@@ -111,7 +115,16 @@ def clip(
         raise NoDistributedForm(f"with {', '.join(options)}")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     a = as_distarray(a, mesh_of(a, low, high, out))
+    if settings().fuse and (pending := _deferred_clip(a, low, high, () if out is None else (out,))) is not None:
+        return pending
     return to_result(elementwise(partial(on_blocks, np.clip), a, low, high), out, "same_kind")
+
+
+def _deferred_clip(a: DistArray, low: Operand | None, high: Operand | None, out: Sequence[Out]) -> Any:
+    """With one bound, NumPy too calls the ufunc."""
+    if low is None:
+        return deferred(np.minimum, (a, high), out)
+    return deferred(np.maximum, (a, low), out) if high is None else deferred(np.clip, (a, low, high), out)
 
 
 @implements(np.nan_to_num)

@@ -28,14 +28,14 @@ from mpishard._primitives.keys import Key, parse, simple_key
 from mpishard._primitives.lookup import rows_at, sharing_axes, write_rows
 from mpishard._primitives.mapping import update
 from mpishard._primitives.results import to_result
-from mpishard._primitives.views import basic_view, field_view, in_place_of_view, moveaxis, view_of
-from mpishard._primitives.writing import assign, check_writeable
+from mpishard._primitives.views import basic_view, field_view, in_place_of_view, indexed_view, moveaxis
+from mpishard._primitives.writing import assign, check_allowed, check_writeable
 
 _INTEGERS = frozenset({int})
 
 
 def _is_field(x: DistArray, key: Any) -> bool:
-    return x._local.dtype.names is not None and all(
+    return x.dtype.names is not None and all(
         isinstance(name, str) for name in (key if isinstance(key, list) and key else [key])
     )
 
@@ -47,7 +47,7 @@ def getitem(x: DistArray, key: Any) -> Any:
         return _element(x, entries)
     if (basic := simple_key(entries, shape)) is not None:
         layout, local_key, number = indexed(x._layout, basic, x._mesh._rank)
-        return view_of(x, layout, operator.itemgetter(local_key), None, number)
+        return indexed_view(x, layout, local_key, number)
     if shape and (isinstance(key, DistArray) or is_array(key)) and key.dtype.kind in "iu" and key.ndim:
         origin, history = (key._origin, key._history) if isinstance(key, DistArray) else (number_of(key), 0)
         return within_call("indexing", hash((x._origin, origin)) | 1, x._history, history, _rows, x, key)
@@ -111,7 +111,7 @@ def _selected(x: DistArray, key: Key, operands: list[Any]) -> DistArray:
 
 @implements(operator.setitem)
 def setitem(x: DistArray, key: Any, value: Any) -> None:
-    check_writeable(x)
+    check_allowed(x)
     shape = x._layout._shape
     if _is_field(x, key):
         as_call("assignment", _write_view, (x, field_view(x, key), value), rewrites=True)
@@ -127,7 +127,7 @@ def setitem(x: DistArray, key: Any, value: Any) -> None:
     # With one more axis, even a single element is a view on the rank that holds it.
     view = basic_view(x, (*basic, None) if _is_element(basic, shape) else basic)
     # A write that concerns only some ranks may be left to them, so it changes no history.
-    if type(value) is not DistArray:
+    if not isinstance(value, DistArray):
         as_call("assignment", _write_view, (x, view, value), rewrites=is_held_by_all(view._layout))
         return
     within_call("assignment", hash((view._origin, value._origin)), x._history, value._history, assign, view, value)
@@ -246,7 +246,9 @@ def write_selected(x: DistArray, key: Key, values: Sequence[DistArray], write: C
     rows_layout = with_splits(front._layout, (split, *front._layout._splits[count:]))
     index = [aligned(reshaped(untyped_np.broadcast_to(part, shape), (size,)), index_layout)._local for part in indices]
     rows = [moveaxis(value, range(place, place + len(shape)), range(len(shape))) for value in values]
-    write_rows(front, index, [aligned(reshaped(part, (size, *rest)), rows_layout)._local for part in rows], write)
+    blocks = [aligned(reshaped(part, (size, *rest)), rows_layout)._local for part in rows]
+    check_writeable(front)
+    write_rows(front, index, blocks, write)
 
 
 def _broadcast(value: DistArray, shape: Shape) -> DistArray:

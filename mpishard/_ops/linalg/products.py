@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from mpishard._array.distarray import DistArray
+from mpishard._array.fusing import is_large
 from mpishard._array.methods import Operand, Out
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
@@ -25,18 +26,22 @@ from mpishard._layout.product_plans import Labels
 from mpishard._primitives.arguments import as_distarray, as_distarrays, mesh_of, untyped_np
 from mpishard._primitives.contraction import contract, unstretched
 from mpishard._primitives.flat_order import flattened, reshaped
+from mpishard._primitives.reducing import product_in_strips
 from mpishard._primitives.results import to_result
+from mpishard._settings import settings
 
 
 def _as_vectors(product: Callable[[Array, Array], Any], a: Operand, b: Operand) -> Any:
     """The product of two vectors, without the layouts of a contraction; None where that does not apply."""
-    if not (type(a) is type(b) is DistArray and a._mesh is b._mesh):
+    if not (isinstance(a, DistArray) and isinstance(b, DistArray) and a._mesh is b._mesh):
         return None
     mesh, first, second = a._mesh, a._layout, b._layout
     if len(first._shape) != 1 or first._shape != second._shape or first._partial or second._partial:
         return None
     if first is second and not first._owned:
-        return reduce_scalars(mesh, first._splitting, vector_product(product, a._local, b._local), np.add, first)
+        part = product_in_strips(product, a, b) if settings().fuse else None
+        part = vector_product(product, a._local, b._local) if part is None else part
+        return reduce_scalars(mesh, first._splitting, part, np.add, first)
     # One vector stays, if each element has a single holder, and meets the other's pieces where they arrive.
     second_stays = bool(first._copying) or len(second._splitting) > len(first._splitting)
     staying, moving = (b, a) if second_stays else (a, b)
@@ -137,6 +142,10 @@ def vdot(a: Operand, b: Operand, /) -> Any:
     a, b = as_distarrays(a, b)
     if a.size != b.size:
         raise ValueError(f"vdot needs arrays of one size, not {a.size} and {b.size}")
+    if settings().fuse and a._layout is b._layout and not a._layout._owned and is_large(a._layout, a._mesh):
+        part = product_in_strips(np.vdot, a, b)
+        part = vector_product(np.vdot, a._local, b._local) if part is None else part
+        return reduce_scalars(a._mesh, a._layout._splitting, part, np.add, a._layout)
     labels = tuple(range(a.ndim))
     return to_result(contract(np.vdot, [a, reshaped(b, a.shape)], [labels, labels], ()))
 

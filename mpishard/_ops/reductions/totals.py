@@ -25,8 +25,9 @@ from mpishard._layout.layout import Layout, is_held_by_all
 from mpishard._primitives.alignment import with_whole
 from mpishard._primitives.arguments import as_distarray, as_distarrays, axes_of, mesh_of, on_host, untyped_np
 from mpishard._primitives.blocks import origin
-from mpishard._primitives.reducing import block_totals, loop_dtype, reduced_by
+from mpishard._primitives.reducing import block_totals, loop_dtype, reduced_by, reduced_in_strips
 from mpishard._primitives.results import to_result
+from mpishard._settings import settings
 
 
 @implements(np.ufunc.reduce)
@@ -84,10 +85,13 @@ def reduce_plainly(name: str, ufunc: np.ufunc, x: DistArray, axis: Any) -> Any:
     if axis is None:
         if layout._is_plain and not layout._owned and (ufunc is np.add or is_held_by_all(layout)):
             call = name, _getframe(1), x._origin, x._history
-            return reduce_scalars(x._mesh, layout._splitting, bridge.reduce_all(ufunc, x._local), ufunc, layout, call)
+            folded = reduced_in_strips(ufunc, x, tuple(range(x.ndim))) if settings().fuse else None
+            total = bridge.reduce_all(ufunc, x._local) if folded is None else folded[()]
+            return reduce_scalars(x._mesh, layout._splitting, total, ufunc, layout, call)
     elif type(axis) is int and (plan := _plan_along(layout, axis, x._mesh._rank)):
         reduced, shape, group, about = plan
-        totals, history = bridge.reduce_along(ufunc, x._local, axis, shape), x._history + axis
+        folded, history = reduced_in_strips(ufunc, x, (axis,)) if settings().fuse else None, x._history + axis
+        totals = bridge.reduce_along(ufunc, x._local, axis, shape) if folded is None else folded.reshape(shape)
         all_reduce(x._mesh, group, totals, ufunc, about, (name, _getframe(1), x._origin, history))
         if len(shape) > 1:
             detached.pass_order_on(totals, (x,))

@@ -25,14 +25,19 @@ from mpishard._primitives.arguments import (
     resolve_partial,
 )
 from mpishard._primitives.blocks import empty, map_blocks
+from mpishard._primitives.deferring import deferred_roll
 from mpishard._primitives.flat_order import flattened, reshaped
 from mpishard._primitives.views import along
 from mpishard._primitives.writing import assign
+from mpishard._settings import settings
 
 
 @implements(np.roll)
 def roll(a: DistArray, shift: Operand, axis: Axes = None) -> DistArray:
     x = resolve_partial(a)
+    can_wait = settings().fuse and (axis is not None or x.ndim == 1)
+    if can_wait and (pending := deferred_roll(x, _shifts(x.shape, shift, 0 if axis is None else axis))) is not None:
+        return pending
     mesh, layout, block = x._mesh, x._layout, x._local
     if axis is None and len(layout._shape) != 1:
         flat = reshaped_in_place(layout, (x.size,)) if x.size else None
