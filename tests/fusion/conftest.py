@@ -1,0 +1,12 @@
+import pytest
+
+from tests.support import fusion
+
+
+@pytest.fixture(params=fusion.WAYS)
+def way(request, monkeypatch, mesh):
+    """Fusion takes small arrays too, once it is switched on."""
+    if mesh.device != "cpu" and request.param == "strips":
+        pytest.skip("a GPU has one way")
+    fusion.force(monkeypatch, request.param)
+    return request.param if mesh.device == "cpu" else "kernel"
