@@ -6,9 +6,12 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -85,6 +88,21 @@ def check_values(values: Mapping[str, object]) -> None:
     for name, value in values.items():
         if name in _RULES and not _RULES[name][1](value):
             raise ValueError(f"{name} must be {_RULES[name][2]}, not {value!r}")
+
+
+_ARGUMENTS = attrgetter(*(each.name for each in fields(Settings) if each.init))
+
+
+def call_fused(func: Callable[[], T]) -> T:
+    """`overridden` for `fuse` around one call, in a tenth of the time, as a small time step would feel that."""
+    load_environment()
+    fusing = Settings(*_ARGUMENTS(settings()))
+    fusing.fuse = True
+    token = _in_force.set(fusing)
+    try:
+        return func()
+    finally:
+        _in_force.reset(token)
 
 
 @contextmanager

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from functools import wraps
+from functools import partial, wraps
 from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from typing import ParamSpec, TypeVar
 
 from mpishard._comm.mesh import DeviceMesh, check_mesh
 from mpishard._fusion.passes import compute_all
-from mpishard._settings import check_values, load_environment, overridden, settings
+from mpishard._settings import call_fused, check_values, overridden, settings
 
 Parameters = ParamSpec("Parameters")
 T = TypeVar("T")
@@ -47,12 +47,14 @@ def options(
 
 @contextmanager
 def _fusing(values: Mapping[str, object]) -> Iterator[None]:
-    load_environment()
-    was_on = settings().fuse
     with overridden(values):
         yield
-    # After an exception the blocks go on waiting, which is safe: a late warning could hide that exception.
-    if not was_on:
+    _end_scope()
+
+
+def _end_scope() -> None:
+    """Not after an exception, which a late warning could hide: the blocks then go on waiting, which is safe."""
+    if not settings().fuse:
         compute_all()
 
 
@@ -72,7 +74,8 @@ def fuse(func: Callable[Parameters, T]) -> Callable[Parameters, T]:
 
     @wraps(func)
     def fused(*args: Parameters.args, **kwargs: Parameters.kwargs) -> T:
-        with _fusing({"fuse": True}):
-            return func(*args, **kwargs)
+        result = call_fused(partial(func, *args, **kwargs))
+        _end_scope()
+        return result
 
     return fused

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,7 +24,7 @@ from mpishard._fusion.pending import Pending, PendingView
 Block: TypeAlias = Any  # pending, or an array
 _Read: TypeAlias = Callable[[int, int], list[Array]]
 
-STRIP_SIZE = 1 << 15  # it decides the bits of a dot product. NumPy halves a sum down to 128 elements, and no further.
+STRIP_SIZE = 1 << 16  # it decides the bits of a dot product. NumPy halves a sum down to 128 elements, and no further.
 _REDUCED = (np.add, np.maximum, np.minimum, np.fmax, np.fmin, np.logical_and, np.logical_or)
 
 
@@ -40,11 +41,13 @@ def reduced(ufunc: np.ufunc, block: Block, dtype: DType, axes: tuple[int, ...], 
     # NumPy adds converted values, and halves, in an order of its buffers.
     if length != math.prod(shape[axis] for axis in axes) or (is_rounded and (result != dtype or dtype == np.float16)):
         return None
-    with _reading([block]) as read:
+    with _reading([block]) as (read, sum_at_once):
         if outer > 1:
             slabs = _slabs(read, outer, (length, inner))
             return np.concatenate([ufunc.reduce(slab, 1, result) for slab in slabs])
         if inner == 1:
+            if is_rounded and (total := sum_at_once()) is not None:
+                return np.asarray(total)
             unit = 4 if dtype.kind == "c" else 8
             return np.asarray(_halved(lambda *ends: ufunc.reduce(read(*ends)[0], 0, result), ufunc, 0, length, unit))
         total = None
@@ -61,7 +64,7 @@ def dot(product: Callable[[Array, Array], Any], first: Block, second: Block) -> 
     """`np.dot` or `np.vdot` of the flattened blocks, which have one shape. None for what strips cannot do."""
     if not (_can_read(first) and _can_read(second)):
         return None
-    with _reading([first] if first is second else [first, second]) as read:
+    with _reading([first] if first is second else [first, second]) as (read, _):
 
         def of_strip(start: int, stop: int) -> Any:
             vectors = read(start, stop)
@@ -85,12 +88,12 @@ def _can_read(block: Block) -> bool:
 
 
 @contextmanager
-def _reading(blocks: Sequence[Block]) -> Iterator[_Read]:
-    """A function that gives a range of each block, in C order."""
+def _reading(blocks: Sequence[Block]) -> Iterator[tuple[_Read, Callable[[], Any]]]:
+    """A function that gives a range of each block, in C order; and one that gives a lone block's sum, or else None."""
     pending, warns_of = [block for block in blocks if _is_pending(block)], errors_to_warn_of() or frozenset()
-    vectors = [None if _is_pending(block) else block.reshape(-1) for block in blocks]
+    vectors: list[Array] = [None if _is_pending(block) else block.reshape(-1) for block in blocks]
     if not pending:
-        yield lambda start, stop: [vector[start:stop] for vector in vectors]  # type: ignore[index]
+        yield lambda start, stop: [vector[start:stop] for vector in vectors], lambda: None
         return
     with LateWarnings() as late, flat_reading(pending, late) as reader:
 
@@ -99,7 +102,7 @@ def _reading(blocks: Sequence[Block]) -> Iterator[_Read]:
             late.warns_of = warns_of  # for the caller's reduction
             return [next(computed) if vector is None else vector[start:stop] for vector in vectors]
 
-        yield read
+        yield read, partial(reader.total, warns_of)
 
 
 def _halved(of_strip: Callable[[int, int], Any], combine: np.ufunc, start: int, stop: int, unit: int) -> Any:

@@ -12,12 +12,13 @@ from mpishard._device.interface import Array, Device, DType
 from mpishard._fusion import events
 from mpishard._fusion.cells import Cell, cells_of
 from mpishard._fusion.cuda_kernels import run_on_gpu
+from mpishard._fusion.flat_ranges import FlatReader
 from mpishard._fusion.index_maps import order_of
 from mpishard._fusion.late_warnings import LateWarnings
 from mpishard._fusion.loans import LENT
 from mpishard._fusion.operations import Operation
 from mpishard._fusion.pending import WAITING, Pending, PendingView, indexing, readers_of, waiting
-from mpishard._fusion.sweeps import FlatReader, run_on_host
+from mpishard._fusion.sweeps import run_on_host
 from mpishard._fusion.trees import Node, Survey, Tree, arranged
 from mpishard._layout.boxes import Shape, Slices
 

@@ -33,6 +33,8 @@ def deferred(func: Callable[..., Any], values: Sequence[Any], out: Sequence[Any]
     """`func(*values, out=out, dtype=dtype)`, for a ufunc, `np.where`, `np.clip` or `convert`."""
     if len(out) > 1 or (out and not (isinstance(out[0], DistArray) and not out[0]._layout._partial)):
         return None
+    if not _may_be_large(out or values):
+        return None
     mesh = mesh_of(*values, *out)
     layouts = _layouts_of(values, mesh)
     if not layouts:
@@ -70,6 +72,19 @@ def deferred_roll(x: DistArray, shifts: tuple[int, ...]) -> DistArray | None:
     if type(tree) is not Node:  # this rank has no elements
         tree = Node(copy, [tree], operands.shape, x.dtype)
     return _result(tree, operands, layout, mesh)
+
+
+def _may_be_large(values: Sequence[Any]) -> bool:
+    """A quick test, for small arrays. A result of the operands' shape has blocks no larger than theirs."""
+    shape = None
+    for value in values:
+        if isinstance(value, DistArray):
+            if is_large(value._layout, value._mesh) or shape not in (None, value._layout._shape):
+                return True
+            shape = value._layout._shape
+        elif not isinstance(value, NUMBER_TYPES):
+            return True
+    return False
 
 
 def _layouts_of(values: Sequence[Any], mesh: DeviceMesh) -> tuple[Layout, ...] | None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from mpishard._array import detached
 from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.fusing import is_large
 from mpishard._array.methods import Operand
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device import bridge
@@ -153,7 +154,10 @@ def call_ufunc(
 
 def call_on_pair(ufunc: np.ufunc, first: DistArray, second: DistArray) -> Any:
     """`call_ufunc` for two arrays. Shifted slices of small ones, as in a time step, take a third of the time here."""
-    if settings().fuse and (pending := deferred(ufunc, (first, second))) is not None:
+    may_wait = settings().fuse and (
+        first._layout._shape != second._layout._shape or is_large(first._layout, first._mesh)
+    )
+    if may_wait and (pending := deferred(ufunc, (first, second))) is not None:
         return pending
     mesh, ours, theirs = first._mesh, first._local, second._local
     if second._mesh is not mesh or first._layout._partial or second._layout._partial or ours.nbytes >= _LARGE_BYTES:

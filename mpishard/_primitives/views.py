@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from mpishard._array import detached
 from mpishard._array.deferred import pending_of, reclaim, wrap_pending
 from mpishard._array.distarray import DistArray, read_only
+from mpishard._array.fusing import is_large
 from mpishard._comm.monitor.signatures import number_of
 from mpishard._device.interface import Array, DType
 from mpishard._fusion.loans import LENT
@@ -40,7 +41,7 @@ def view_of(
 
     `dtype` is for one that changes it, and `selection` is a number for the key of one that leaves elements out.
     """
-    if LENT and settings().fuse:
+    if LENT and settings().fuse and is_large(x._layout, x._mesh):
         reclaim(x)  # while no view stands in the way of counting the references
     mesh, block = x._mesh, x._local  # first, as reading the block can change the array's type
     view = object.__new__(type(x))
