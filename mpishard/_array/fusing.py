@@ -10,6 +10,6 @@ _largest_block = cached(maxsize=512)(largest_block)
 
 def is_large(layout: Layout, mesh: DeviceMesh) -> bool:
     """Whether, under `fuse`, a result with this layout waits."""
-    if layout._plain_size < limits.SMALLEST_COMPILED or layout._partial or not layout._shape:
+    if (layout._plain_size < limits.SMALLEST_COMPILED and mesh._is_addressable) or layout._partial or not layout._shape:
         return False
     return limits.is_worth_waiting(_largest_block(layout), mesh._device)

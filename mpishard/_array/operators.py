@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from sys import _getframe, getrefcount
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from mpishard._array.detached import WATCHED
 from mpishard._array.fusing import is_large
 from mpishard._array.provenance import NUMBERS, Tracked, as_call, joint_origin, within_call
 from mpishard._array.registry import IMPLEMENTATIONS, PAIR, apply_ufunc, dispatch
+from mpishard._array.temporaries import is_temporary
 from mpishard._comm.monitor.calls import number_of_operation
 from mpishard._device.pool import SMALLEST_BYTES
 from mpishard._device.ufunc_loops import loops_of
@@ -101,6 +103,8 @@ def _in_place(ufunc: np.ufunc) -> Method:
     def operator_method(self: Any, other: Any) -> Any:
         layout, options = self._layout, settings()
         if WAITING or (options.fuse and is_large(layout, self._mesh)):
+            if getattr(other, "_is_pending", False) and is_temporary(getrefcount(other), _getframe().f_back):
+                other._pending.note_temporary()
             return apply_ufunc(ufunc, "__call__", self, other, out=(self,))
         local = self._local
         if layout._is_plain and self._is_writeable and not (WATCHED and detached.has_relatives(local)):

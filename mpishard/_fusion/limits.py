@@ -12,8 +12,9 @@ from mpishard._fusion.pending import WAITING, Pending, waiting
 from mpishard._fusion.trees import Node, leaves_of
 
 # In elements of a block. Below these, recording a tree costs more than it saves.
-SMALLEST_COMPILED = 24_000
-SMALLEST_IN_STRIPS = 400_000
+SMALLEST_COMPILED = 1 << 18
+SMALLEST_IN_STRIPS = 1 << 20
+SMALLEST_ON_GPU = 1 << 14  # where an unfused call costs about as much Python as recording it
 # In the units of `Node.work`.
 _MOST_WORK = 96
 _MOST_REPEATED_WORK = 16
@@ -26,6 +27,8 @@ def compiles(device: Device) -> bool:
 
 
 def is_worth_waiting(elements: int, device: Device) -> bool:
+    if not device.is_addressable:
+        return elements >= SMALLEST_ON_GPU
     return elements >= (SMALLEST_COMPILED if compiles(device) else SMALLEST_IN_STRIPS)
 
 

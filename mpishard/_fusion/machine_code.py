@@ -5,7 +5,6 @@ import platform
 import time
 from collections.abc import Callable
 from functools import cache, lru_cache
-from importlib import metadata, util
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,9 +30,11 @@ FLAGS = {
 def why_no_compiler() -> str | None:
     if not FLAGS:
         return f"there is none for {platform.machine()}"
-    if util.find_spec("llvmlite") is None:
+    try:
+        from llvmlite import __version__ as version  # which does not load LLVM
+    except ImportError:
         return "llvmlite is not installed; the extra `fuse` brings it"
-    if tuple(map(int, (version := metadata.version("llvmlite")).split(".")[:2])) < _OLDEST_LLVMLITE:
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST_LLVMLITE:
         return f"llvmlite {version} is too old; the extra `fuse` brings a newer one"
     return None
 

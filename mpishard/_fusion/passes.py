@@ -43,7 +43,8 @@ class _Pass:
     def _named(self, nodes: Sequence[Node]) -> list[Pending]:
         if self._spared is None or not nodes:
             return []
-        return [each for node in nodes if (each := node.name()) is not None and each not in self._spared]
+        alive = [each for node in nodes if (each := node.name()) is not None]
+        return [each for each in alive if not each.is_temporary and each not in self._spared]
 
     def run(self, targets: Sequence[Array], why: str, then: Callable[[], None] | None = None) -> None:
         """`targets` are for the roots, and the last may overlap the leaves. `then` is called before any warning."""
@@ -123,6 +124,8 @@ def compute(blocks: Sequence[Pending], why: str, spared: Collection[Pending] = (
     """Give these blocks their memory. Those of one shape share a pass, and so what their trees have in common."""
     with LOCK:
         while blocks := [each for each in blocks if each.node.array is None]:
+            for each in blocks:
+                each.is_temporary = False  # it needs its memory after all
             last = blocks[-1]  # the latest, whose pass stores the earlier ones that it is made of
             kind = last.shape, last.strides, last.device
             alike = [each for each in blocks if (each.shape, each.strides, each.device) == kind][-_MOST_RESULTS:]
@@ -180,22 +183,25 @@ def write(
     """
     block, copy = copied or (None, None)
 
-    def redirect() -> None:
+    def afterwards() -> None:
         if block is not None and copy is not None and block.node.array is None:
             block.node.define(copy.rule, copy.inputs)
             block.has_run = False
+        for each in outdated:
+            each.discard()
 
     with LOCK:
         spared = spared if block is None else spared | {block}
         while True:
             writing = _Pass([tree], device, spared)
             readers = [each for each in readers_of(target) if each is not block and each not in writing.stored]
-            if not readers:
+            outdated = [each for each in readers if each.is_temporary]
+            if not (readers := [each for each in readers if not each.is_temporary]):
                 break
             if spared.isdisjoint(readers):
                 compute(readers, "early, as its input is written")
             spared = spared.difference(readers)
-        writing.run([target], "into its destination", redirect)
+        writing.run([target], "into its destination", afterwards)
 
 
 @contextmanager

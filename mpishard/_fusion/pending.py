@@ -30,13 +30,24 @@ class _Strided:
 class Pending(_Strided):
     """The memory of an array and of its views, before it has any. It lives as long as one of those does."""
 
-    __slots__ = ("__weakref__", "device", "has_run", "is_reordered", "node", "places", "thread")
+    __slots__ = (
+        "__weakref__",
+        "device",
+        "has_run",
+        "has_views",
+        "is_reordered",
+        "is_temporary",
+        "node",
+        "places",
+        "thread",
+    )
     views: tuple[Any, ...] = ()
 
     def __init__(self, node: Node, strides: Shape, device: Device, is_reordered: bool) -> None:
         self.shape, self.strides, self.device, self.thread = node.shape, strides, device, threading.get_ident()
         self.is_reordered = is_reordered  # NumPy's result would have kept the order of a transposed operand
-        self.node, self.has_run = node, False
+        self.node = node
+        self.has_run = self.has_views = self.is_temporary = False
         self.places: set[object] = set()  # at which other trees read it
         node.name = weakref.ref(self, _forget)
         WAITING[node.name] = None
@@ -50,6 +61,14 @@ class Pending(_Strided):
 
     def cut(self, array: Array) -> Array:
         return array
+
+    def note_temporary(self) -> None:
+        """Its array ends with the call that is starting."""
+        self.is_temporary = not self.has_views
+
+    def discard(self) -> None:
+        """Its inputs have changed. Were it no temporary after all, its next use would raise, and not mislead."""
+        del WAITING[self.node.name], self.node
 
     def update(self, node: Node) -> None:
         """Take a new value. The trees that read the old one keep it."""
@@ -69,8 +88,12 @@ class PendingView(_Strided):
     def __init__(self, source: Pending | PendingView, arrangement: Arrangement, make: Callable[[Array], Array]) -> None:
         self._source, self._make, self.shape = source, make, arrangement.shape
         self.base: Pending = source.base
+        self.base.has_views = True
         self.views: tuple[Arrangement, ...] = (*source.views, arrangement)
         self.strides = index_maps.strides_through(arrangement.parts[0][1], source.strides, len(self.shape))
+
+    def note_temporary(self) -> None:
+        """That says nothing of its base."""
 
     def tree(self) -> Node:
         return arranged(self.views[-1], [self._source.tree()])

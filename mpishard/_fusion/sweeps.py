@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mpishard._device.arrays import address_of
-from mpishard._device.host import HOST, read_rows_in_place
+from mpishard._device.host import HOST, keep_temporaries_mapped, read_rows_in_place
 from mpishard._device.interface import Array
 from mpishard._fusion.cells import Cell
 from mpishard._fusion.late_warnings import LateWarnings
@@ -29,6 +29,7 @@ class Sweep:
     def __init__(self, cell: Cell, late: LateWarnings) -> None:
         self._stages, self._dtypes, self.is_compiled = schedule_for(cell.program, cell.size)
         self._late = late
+        keep_temporaries_mapped()
         if cell.size > _LARGE_CELL and (self._dtypes or not self.is_compiled):
             read_rows_in_place(cell.shape[-1])  # until `late` restores NumPy's state
         self._scratch: dict[Shape, list[Array]] = {}

@@ -2,6 +2,7 @@
 
 import gc
 import re
+import sys
 import tracemalloc
 
 import numpy as np
@@ -76,7 +77,9 @@ def test_steps_keep_their_bits_and_their_traffic(mesh, grid, way, step):
         assert sent[0] == sent[1]
 
 
-@pytest.mark.parametrize(("step", "most"), [(jacobi, 1), (reaction, 1), (fluxes, 2), (heat, 2)])
+@pytest.mark.parametrize(
+    ("step", "most"), [(jacobi, 1), (reaction, 1), (fluxes, 2), (heat, 1 + (sys.version_info >= (3, 14)))]
+)
 def test_passes_over_memory(mesh, rng, way, step, most):
     state = fields(rng, mesh, (41, 30))
     with ms.trace() as seen:

@@ -1,5 +1,6 @@
 """A pending block keeps the values that its operands had, however they are changed, and its warnings."""
 
+import operator
 import threading
 import warnings
 
@@ -133,6 +134,23 @@ def test_views_of_a_pending_block_share_its_memory(x):
     expected[2:] *= 2
     assert_array_equal(y, expected)
     assert_array_equal(turned, expected.T)
+
+
+def test_the_right_side_of_an_update_is_kept_if_anything_refers_to_it(x):
+    def viewed(array):
+        kept.append(array[:])
+        return array
+
+    kept = []
+    with ms.options(fuse=True):
+        named = x * 1
+        x += named
+        held = (x, x * 1)
+        operator.iadd(*held)
+        x += viewed(x * 1)
+        x += (later := x * 1) * 1
+        x += x * 1
+        assert_array_equal(np.stack([named, held[1], kept[0], later, x]), np.multiply.outer([1, 2, 4, 8, 32], WHOLE))
 
 
 def test_a_warning_follows_the_state_at_its_call(x, on_host):
