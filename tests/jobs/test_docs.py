@@ -20,7 +20,7 @@ def blocks(page, language):
 
 def comparable(line, page):
     words = " ".join(line.split())
-    return re.sub(r"\d+\.\d+", "SECONDS", words) if page.name == "debugging.md" else words
+    return re.sub(r"\d+\.\d+", "SECONDS", words) if page.name in ("debugging.md", "fusion.md") else words
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)

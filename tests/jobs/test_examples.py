@@ -1,3 +1,4 @@
+import os
 import re
 import signal
 
@@ -55,20 +56,39 @@ def test_tensor_parallel_reads_a_file(tmp_path, rng):
     assert missing.output.count("cannot read") == 1
 
 
-@pytest.mark.parametrize(
-    ("name", "words"),
-    [
-        ("taylor_green.py", "kinetic energy 0.124953117517"),
-        ("kmeans_pca.py", "clusters are 100.0% pure"),
-        ("spiking_layer.py", "refused: LeakyNeurons needs this rank's share, 240 of 720"),
-        ("inside_mpi4py.py", "step 120: mass 1.000000, peak at cell 70"),
-    ],
-)
+OTHERS = {
+    "taylor_green.py": "kinetic energy 0.124953117517",
+    "kmeans_pca.py": "clusters are 100.0% pure",
+    "spiking_layer.py": "refused: LeakyNeurons needs this rank's share, 240 of 720",
+    "inside_mpi4py.py": "step 120: mass 1.000000, peak at cell 70",
+}
+
+
+@pytest.mark.parametrize(("name", "words"), OTHERS.items())
 @pytest.mark.parametrize("device", ["cpu", *EMULATED])
 def test_the_others(name, words, device):
     result = launch(ROOT / "examples" / name, "16", env=DEVICES[device])
     assert result.status == 0
     assert words in result.output
+
+
+@pytest.mark.parametrize(
+    ("way", "device"),
+    [("strips", "cpu"), ("compiled", "cpu"), pytest.param("compiled", "aware", marks=pytest.mark.emulator)],
+)
+def test_with_fusion(tmp_path, way, device):
+    def output(name, *arguments):
+        fused = ["-m", "tests.support.fusion", way, ROOT / "examples" / name, *arguments]
+        path = os.pathsep.join([str(ROOT), DEVICES[device].get("PYTHONPATH", "")])
+        result = launch(*fused, cwd=tmp_path, env=DEVICES[device] | {"PYTHONPATH": path})
+        assert result.status == 0, result.output
+        return result.output
+
+    assert "bit-identical: True" in output("tensor_parallel.py")
+    for name, words in OTHERS.items():
+        assert words in output(name, "16")
+    assert "steps 0 to 30" in output("heat.py", "--steps=30")
+    assert "step 50" in output("preemptible.py", "state", "--steps=50")
 
 
 @pytest.mark.parametrize("device", ["cpu", *EMULATED])
