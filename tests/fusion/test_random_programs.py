@@ -13,7 +13,7 @@ from tests.support.arrays import host, on_device
 from tests.support.differential import KINDS, laid_out
 from tests.support.fusion import assert_same_bits
 
-pytestmark = [pytest.mark.mpi, pytest.mark.wide]
+pytestmark = pytest.mark.mpi
 ROUNDS = int(os.environ.get("DIFFERENTIAL_ROUNDS", "1"))
 PROGRAMS = {"strips": 40, "compiled": 10, "kernel": 2}  # by the cost of building their code
 STEPS = 30

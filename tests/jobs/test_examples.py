@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from tests.support.jobs import EMULATOR, ROOT, launch
+from tests.support import jobs
+from tests.support.jobs import EMULATOR, ROOT
 
 TENSOR_PARALLEL = ROOT / "examples/tensor_parallel.py"
 DEVICES = {
@@ -18,15 +19,29 @@ DEVICES = {
 EMULATED = [pytest.param(name, marks=pytest.mark.emulator) for name in ("aware", "staged")]
 
 
+@pytest.fixture
+def launch(request):
+    """With --fuse, the examples run with fusion for their small arrays."""
+
+    def fused(*arguments, env=None, **options):
+        path = os.pathsep.join([str(ROOT), *filter(None, [(env or {}).get("PYTHONPATH")])])
+        return jobs.launch(
+            "-m", "tests.support.fusion", way, *arguments, env={**(env or {}), "PYTHONPATH": path}, **options
+        )
+
+    way = request.config.getoption("--fuse")
+    return fused if way else jobs.launch
+
+
 @pytest.mark.parametrize("device", ["cpu", *EMULATED])
-def test_tensor_parallel(device):
+def test_tensor_parallel(launch, device):
     result = launch(TENSOR_PARALLEL, env=DEVICES[device])
     assert result.status == 0
     assert "bit-identical: True" in result.output
 
 
 @pytest.mark.parametrize("device", EMULATED)
-def test_tensor_parallel_on_real_weights(device):
+def test_tensor_parallel_on_real_weights(launch, device):
     from huggingface_hub import hf_hub_download
 
     try:
@@ -40,7 +55,7 @@ def test_tensor_parallel_on_real_weights(device):
     assert "bit-identical: True" in result.output
 
 
-def test_tensor_parallel_reads_a_file(tmp_path, rng):
+def test_tensor_parallel_reads_a_file(launch, tmp_path, rng):
     shapes = {"fc1.weight": (10, 4), "fc1.bias": (10,), "fc2.weight": (4, 10), "fc2.bias": (4,)}
     tensors = {
         f"layers.{layer}.{name}": rng.standard_normal(shape).astype(ml_dtypes.bfloat16)
@@ -56,43 +71,24 @@ def test_tensor_parallel_reads_a_file(tmp_path, rng):
     assert missing.output.count("cannot read") == 1
 
 
-OTHERS = {
-    "taylor_green.py": "kinetic energy 0.124953117517",
-    "kmeans_pca.py": "clusters are 100.0% pure",
-    "spiking_layer.py": "refused: LeakyNeurons needs this rank's share, 240 of 720",
-    "inside_mpi4py.py": "step 120: mass 1.000000, peak at cell 70",
-}
-
-
-@pytest.mark.parametrize(("name", "words"), OTHERS.items())
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("taylor_green.py", "kinetic energy 0.124953117517"),
+        ("kmeans_pca.py", "clusters are 100.0% pure"),
+        ("spiking_layer.py", "refused: LeakyNeurons needs this rank's share, 240 of 720"),
+        ("inside_mpi4py.py", "step 120: mass 1.000000, peak at cell 70"),
+    ],
+)
 @pytest.mark.parametrize("device", ["cpu", *EMULATED])
-def test_the_others(name, words, device):
+def test_the_others(launch, name, words, device):
     result = launch(ROOT / "examples" / name, "16", env=DEVICES[device])
     assert result.status == 0
     assert words in result.output
 
 
-@pytest.mark.parametrize(
-    ("way", "device"),
-    [("strips", "cpu"), ("compiled", "cpu"), pytest.param("compiled", "aware", marks=pytest.mark.emulator)],
-)
-def test_with_fusion(tmp_path, way, device):
-    def output(name, *arguments):
-        fused = ["-m", "tests.support.fusion", way, ROOT / "examples" / name, *arguments]
-        path = os.pathsep.join([str(ROOT), DEVICES[device].get("PYTHONPATH", "")])
-        result = launch(*fused, cwd=tmp_path, env=DEVICES[device] | {"PYTHONPATH": path})
-        assert result.status == 0, result.output
-        return result.output
-
-    assert "bit-identical: True" in output("tensor_parallel.py")
-    for name, words in OTHERS.items():
-        assert words in output(name, "16")
-    assert "steps 0 to 30" in output("heat.py", "--steps=30")
-    assert "step 50" in output("preemptible.py", "state", "--steps=50")
-
-
 @pytest.mark.parametrize("device", ["cpu", *EMULATED])
-def test_heat_restarts_on_other_ranks_and_ends_with_the_same_field(tmp_path, device):
+def test_heat_restarts_on_other_ranks_and_ends_with_the_same_field(launch, tmp_path, device):
     def run(ranks, *options):
         result = launch(ROOT / "examples/heat.py", *options, ranks=ranks, cwd=tmp_path, env=DEVICES[device])
         assert result.status == 0
@@ -107,7 +103,7 @@ def test_heat_restarts_on_other_ranks_and_ends_with_the_same_field(tmp_path, dev
     assert (tmp_path / "heat.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_run_that_is_warned_saves_and_resumes(tmp_path):
+def test_a_run_that_is_warned_saves_and_resumes(launch, tmp_path):
     script = ROOT / "examples/preemptible.py"
     warned = launch(script, "state", ranks=2, cwd=tmp_path, signal_after_first_line=signal.SIGUSR1)
     assert warned.status == 0, warned.output
