@@ -10,8 +10,8 @@ from mpishard._array.distarray import DistArray, ReadOnlyArray
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.arrays import owner_of, owns_memory
 from mpishard._device.interface import Array, DType
-from mpishard._fusion.loans import LENT, held_only_by
-from mpishard._fusion.passes import array_of
+from mpishard._fusion.loans import LENT, held_only_by, is_private
+from mpishard._fusion.passes import LOCK, array_of
 from mpishard._fusion.pending import Pending, PendingView
 from mpishard._layout.layout import Layout
 
@@ -27,24 +27,28 @@ class PendingArray(DistArray):
 
     @property
     def _local(self) -> Array:
-        pending = self._pending
-        block = array_of(pending)
-        if pending.base.is_reordered:
-            detached.note_reordered(pending.base.node.array)
         ordinary: DistArray = self
-        ordinary.__class__ = DistArray
-        ordinary._local = block
-        del ordinary._pending
-        return block
+        with LOCK:  # threads may look at once
+            if (pending := self._pending) is not None:
+                _set_block(self, array_of(pending))
+                if pending.base.is_reordered:
+                    detached.note_reordered(pending.base.node.array)
+                ordinary.__class__ = DistArray
+                ordinary._pending = None
+        return ordinary._local
 
     @property
     def dtype(self) -> DType:
-        return self._pending.base.node.dtype
+        pending = self._pending
+        return self._local.dtype if pending is None else pending.base.node.dtype
 
     @property
     def _block_with_order(self) -> Array | None:
         pending = self._pending
-        return self._local if pending.base.is_reordered or not pending.is_in_c_order() else None
+        return None if pending and pending.is_in_c_order() and not pending.base.is_reordered else self._local
+
+
+_set_block = vars(DistArray)["_local"].__set__
 
 
 def wrap_pending(pending: Pending | PendingView, layout: Layout, mesh: DeviceMesh) -> DistArray:
@@ -56,7 +60,8 @@ def wrap_pending(pending: Pending | PendingView, layout: Layout, mesh: DeviceMes
 
 def pending_of(x: DistArray) -> Pending | PendingView | None:
     """None unless the block is yet to be computed."""
-    return x._pending if type(x) is PendingArray and x._pending.base.node.array is None else None
+    pending = x._pending if type(x) is PendingArray else None
+    return pending if pending is not None and pending.base.node.array is None else None
 
 
 class _Searches:
@@ -91,6 +96,13 @@ def reclaim(x: DistArray) -> None:
     elif _searches.is_due(x._local.size) and owner in (found := held_only_by(_all_blocks())):
         LENT.difference_update(found)
         _searches.succeeded()
+
+
+def is_exposed(x: DistArray) -> bool:
+    """Whether the user can reach its memory. Hold no block during this call."""
+    if LENT:
+        reclaim(x)
+    return not is_private(x._local)
 
 
 def _all_blocks() -> Iterator[Array]:

@@ -37,7 +37,7 @@ class DistArray(Protocols):
     __module__ = "mpishard"
     __slots__ = ("__weakref__", "_local", "_pending")
     _local: Array
-    _pending: Pending | PendingView  # only while `_is_pending`
+    _pending: Pending | PendingView | None  # only while `_is_pending`
     _is_writeable = True
     _is_pending = False
 

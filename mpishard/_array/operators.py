@@ -16,7 +16,7 @@ from mpishard._array.temporaries import is_temporary
 from mpishard._comm.monitor.calls import number_of_operation
 from mpishard._device.pool import SMALLEST_BYTES
 from mpishard._device.ufunc_loops import loops_of
-from mpishard._fusion.pending import WAITING
+from mpishard._fusion.pending import WAITING, is_read_late
 from mpishard._settings import settings
 
 ORDINARY: set[type] = set()  # DistArray itself, which is defined later: not its read-only or outdated kinds
@@ -101,18 +101,20 @@ def _in_place(ufunc: np.ufunc) -> Method:
     loops, salt = loops_of(ufunc), number_of_operation(ufunc.__name__)
 
     def operator_method(self: Any, other: Any) -> Any:
-        layout, options = self._layout, settings()
-        if WAITING or (options.fuse and is_large(layout, self._mesh)):
-            if getattr(other, "_is_pending", False) and is_temporary(getrefcount(other), _getframe().f_back):
-                other._pending.note_temporary()
-            return apply_ufunc(ufunc, "__call__", self, other, out=(self,))
+        layout = self._layout
+        if WAITING:
+            pending = other._pending if getattr(other, "_is_pending", False) else None
+            if pending is not None and is_temporary(getrefcount(other), _getframe().f_back):
+                pending.note_temporary()
+            if pending is not None or self._is_pending or is_read_late(self._local):
+                return apply_ufunc(ufunc, "__call__", self, other, out=(self,))
         local = self._local
         if layout._is_plain and self._is_writeable and not (WATCHED and detached.has_relatives(local)):
             if type(other) is type(self) and other._layout is layout and other._mesh is self._mesh:
                 loops[type(local)](local, other._local, out=local)
                 self._history = hash((salt, self._history, other._history))
                 return self
-            if type(other) in NUMBERS and other == other and not options.debug:
+            if type(other) in NUMBERS and other == other and not settings().debug:
                 loops[type(local)](local, other, out=local)
                 self._history = hash((salt, self._history, hash(other)))
                 return self

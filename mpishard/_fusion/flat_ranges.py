@@ -16,6 +16,8 @@ from mpishard._fusion.machine_code import FLAGS, compiled_sum
 from mpishard._fusion.sweeps import Sweep, aligned_vector, within
 from mpishard._layout.boxes import Shape
 
+_ROWS_IN_A_RANGE = 8
+
 
 class FlatReader:
     """Computes any range of the elements of trees, in C order. The `outputs` of other trees are filled on the way."""
@@ -44,6 +46,14 @@ class FlatReader:
 
     def read(self, start: int, stop: int) -> list[Array]:
         """A vector for each tree, which the next call overwrites."""
+        row = math.prod(self._shape[1:])
+        if self._is_flat or row * _ROWS_IN_A_RANGE > stop - start:
+            return self._computed(start, stop)
+        # Whole rows are one box, for which it is worth computing a few elements twice.
+        first = start - start % row
+        return [vector[start - first : stop - first] for vector in self._computed(first, -(-stop // row) * row)]
+
+    def _computed(self, start: int, stop: int) -> list[Array]:
         if not self._vectors or len(self._vectors[0]) < stop - start:
             self._vectors = [aligned_vector(stop - start, dtype) for dtype in self._dtypes]
         vectors = [vector[: stop - start] for vector in self._vectors]

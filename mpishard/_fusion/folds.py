@@ -6,6 +6,7 @@ it is NumPy's order too.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from mpishard._device.interface import Array, DType
 from mpishard._fusion.index_maps import dense_strides
 from mpishard._fusion.late_warnings import LateWarnings
 from mpishard._fusion.operations import errors_to_warn_of, is_number
-from mpishard._fusion.passes import flat_reading
+from mpishard._fusion.passes import array_of, flat_reading
 from mpishard._fusion.pending import Pending, PendingView
 
 Block: TypeAlias = Any  # pending, or an array
@@ -53,7 +54,7 @@ def reduced(ufunc: np.ufunc, block: Block, dtype: DType, axes: tuple[int, ...], 
         total = None
         for rows in _slabs(read, length, (inner,)):
             if total is not None and is_rounded:  # NumPy adds row after row
-                rows = rows if _is_pending(block) else rows.copy()
+                rows = rows if _is_pending(block) and block.base.node.array is None else rows.copy()
                 rows[0] += total
             part = ufunc.reduce(rows, 0, result)
             total = part if total is None or is_rounded else ufunc(total, part)
@@ -64,13 +65,11 @@ def dot(product: Callable[[Array, Array], Any], first: Block, second: Block) -> 
     """`np.dot` or `np.vdot` of the flattened blocks, which have one shape. None for what strips cannot do."""
     if not (_can_read(first) and _can_read(second)):
         return None
+    size = math.prod(first.shape)
+    ends = [(start, min(start + STRIP_SIZE, size)) for start in range(0, size, STRIP_SIZE)]
     with _reading([first] if first is second else [first, second]) as (read, _):
-
-        def of_strip(start: int, stop: int) -> Any:
-            vectors = read(start, stop)
-            return product(vectors[0], vectors[-1])
-
-        return _halved(of_strip, np.add, 0, math.prod(first.shape), 8)
+        parts = np.array([product(vectors[0], vectors[-1]) for vectors in itertools.starmap(read, ends)])
+        return np.add.reduce(parts, dtype=parts.dtype)
 
 
 def _is_pending(block: Block) -> bool:
@@ -79,7 +78,7 @@ def _is_pending(block: Block) -> bool:
 
 def _can_read(block: Block) -> bool:
     shape = block.shape
-    if 0 in shape or errors_to_warn_of() is None:
+    if 0 in shape:
         return False
     if not _is_pending(block):
         return type(block) is np.ndarray and block.flags.c_contiguous
@@ -90,9 +89,12 @@ def _can_read(block: Block) -> bool:
 @contextmanager
 def _reading(blocks: Sequence[Block]) -> Iterator[tuple[_Read, Callable[[], Any]]]:
     """A function that gives a range of each block, in C order; and one that gives a lone block's sum, or else None."""
-    pending, warns_of = [block for block in blocks if _is_pending(block)], errors_to_warn_of() or frozenset()
+    warns_of = errors_to_warn_of() if any(map(_is_pending, blocks)) else None
+    if warns_of is None:  # an error that is to be raised must not be held back
+        blocks = [array_of(block) if _is_pending(block) else block for block in blocks]
+    pending = [block for block in blocks if _is_pending(block)]
     vectors: list[Array] = [None if _is_pending(block) else block.reshape(-1) for block in blocks]
-    if not pending:
+    if warns_of is None:
         yield lambda start, stop: [vector[start:stop] for vector in vectors], lambda: None
         return
     with LateWarnings() as late, flat_reading(pending, late) as reader:

@@ -73,21 +73,30 @@ def prepare(
         ]
     except (OverflowError, TypeError):
         return None
-    # A negative power of integers is an error that depends on the values.
-    is_integer_power = func is np.power and operations[0].loop[1].kind == "i"
-    if is_integer_power and not (isinstance(values[1], (int, np.integer)) and values[1] >= 0):
-        return None
-    return operations, converted
+    return None if _has_awkward_operands(operations[0], converted) else (operations, converted)
+
+
+def _has_awkward_operands(operation: Operation, operands: Sequence[Any]) -> bool:
+    """For a lone exponent or bound NumPy has loops that give other bits, and in a strip an array may look like one."""
+    if operation.func is np.clip and operation.dtype.kind == "f":
+        return any(bound.shape not in ((), operands[0].shape) for bound in operands[1:])
+    if operation.func is not np.power:
+        return False
+    if operation.dtype.kind == "i":  # a negative exponent is an error, which cannot wait
+        return not (type(operands[1]) is np.ndarray and not operands[1].shape and operands[1] >= 0)
+    return operation.dtype.kind in "fc" and bool(operands[1].shape)
 
 
 def _dtype_of(value: Any) -> DType:
-    return np.dtype(bool) if type(value) is bool else value.dtype
+    return value.dtype if hasattr(value, "dtype") else np.asarray(value).dtype
 
 
 @lru_cache(maxsize=1024)
 def _resolved(func: Any, kinds: tuple[Any, ...], dtype: Any, warns_of: frozenset[str]) -> tuple[Operation, ...] | None:
     if not all(isinstance(kind, type) or is_number(kind) for kind in kinds):
         return None
+    if isinstance(func, np.ufunc) and getattr(np, func.__name__, None) is not func:
+        return None  # another library's may raise, by an error state of its own
     try:
         dtypes = _dtypes_of(func, kinds, dtype)
     except (TypeError, ValueError):

@@ -43,8 +43,7 @@ class _Pass:
     def _named(self, nodes: Sequence[Node]) -> list[Pending]:
         if self._spared is None or not nodes:
             return []
-        alive = [each for node in nodes if (each := node.name()) is not None]
-        return [each for each in alive if not each.is_temporary and each not in self._spared]
+        return [each for node in nodes if (each := node.name()) is not None and each not in self._spared]
 
     def run(self, targets: Sequence[Array], why: str, then: Callable[[], None] | None = None) -> None:
         """`targets` are for the roots, and the last may overlap the leaves. `then` is called before any warning."""
@@ -102,7 +101,8 @@ def _allocate(shape: Shape, strides: Shape, dtype: DType, device: Device) -> Arr
 
 def worth_sparing(operands: Sequence[Pending | PendingView]) -> set[Pending]:
     """A call's own operands look named, but are mostly temporaries. A cheap one is stored only when needed again."""
-    return {each.base for each in operands if not each.base.has_run and _is_cheap_again(each.base.node)}
+    bases = [each.base for each in operands]
+    return {each for each in bases if each.is_temporary or (not each.has_run and _is_cheap_again(each.node))}
 
 
 def _is_cheap_again(node: Node) -> bool:
@@ -124,8 +124,6 @@ def compute(blocks: Sequence[Pending], why: str, spared: Collection[Pending] = (
     """Give these blocks their memory. Those of one shape share a pass, and so what their trees have in common."""
     with LOCK:
         while blocks := [each for each in blocks if each.node.array is None]:
-            for each in blocks:
-                each.is_temporary = False  # it needs its memory after all
             last = blocks[-1]  # the latest, whose pass stores the earlier ones that it is made of
             kind = last.shape, last.strides, last.device
             alike = [each for each in blocks if (each.shape, each.strides, each.device) == kind][-_MOST_RESULTS:]
@@ -181,26 +179,25 @@ def write(
 
     `copied` is a block whose values are what is written, with a tree that reads them from there afterwards.
     """
-    block, copy = copied or (None, None)
+    value, copy = copied or (None, None)
 
     def afterwards() -> None:
-        if block is not None and copy is not None and block.node.array is None:
-            block.node.define(copy.rule, copy.inputs)
-            block.has_run = False
-        for each in outdated:
+        if value is not None and copy is not None and value.node.array is None:
+            value.read_from(copy)
+        for each in temporaries:
             each.discard()
 
     with LOCK:
-        spared = spared if block is None else spared | {block}
-        while True:
+        # Of the blocks that read `target`, the value and temporaries need no memory. The others get it in this pass
+        # if they are a part of it, and else before.
+        readers = readers_of(target)
+        temporaries = [each for each in readers if each.is_temporary]
+        excused = {*temporaries, *filter(None, [value])}
+        spared = spared.difference(readers) | excused
+        writing = _Pass([tree], device, spared)
+        if others := [each for each in readers if each.node.array is None and each not in {*excused, *writing.stored}]:
+            compute(others, "early, as its input is written", spared)
             writing = _Pass([tree], device, spared)
-            readers = [each for each in readers_of(target) if each is not block and each not in writing.stored]
-            outdated = [each for each in readers if each.is_temporary]
-            if not (readers := [each for each in readers if not each.is_temporary]):
-                break
-            if spared.isdisjoint(readers):
-                compute(readers, "early, as its input is written")
-            spared = spared.difference(readers)
         writing.run([target], "into its destination", afterwards)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from mpishard._device.arrays import may_overlap
+from mpishard._device.arrays import may_overlap, owner_of
 from mpishard._device.interface import Array, Device
 from mpishard._fusion import index_maps
 from mpishard._fusion.trees import Arrangement, Node, arranged, leaves_of
@@ -16,6 +16,7 @@ from mpishard._layout.boxes import Shape
 
 # Weak references to the pending blocks, oldest first. While it is empty, writes and looks need no care.
 WAITING: dict[weakref.ref[Pending], None] = {}
+_changes = [object()]  # replaced whenever a waiting tree gets other leaves
 
 
 class _Strided:
@@ -51,6 +52,7 @@ class Pending(_Strided):
         self.places: set[object] = set()  # at which other trees read it
         node.name = weakref.ref(self, _forget)
         WAITING[node.name] = None
+        _changes[0] = object()
 
     @property
     def base(self) -> Pending:
@@ -74,10 +76,18 @@ class Pending(_Strided):
         """Take a new value. The trees that read the old one keep it."""
         node.name, self.node.name = self.node.name, None
         self.node, self.has_run, self.places = node, False, set()
+        _changes[0] = object()
+
+    def read_from(self, copy: Node) -> None:
+        """Its values have been written somewhere, from where `copy` reads them. Other trees then do so too."""
+        self.node.define(copy.rule, copy.inputs)
+        self.has_run = False
+        _changes[0] = object()
 
     def become(self, array: Array) -> None:
         del WAITING[self.node.name]
         self.node.become(array)
+        _changes[0] = object()
 
 
 class PendingView(_Strided):
@@ -111,7 +121,19 @@ def waiting() -> list[Pending]:
     return [pending for name in list(WAITING) if (pending := name()) is not None]
 
 
+def is_read_late(block: Array) -> bool:
+    """Whether a waiting tree may read its memory. Quick while none changes, as in a loop over small arrays."""
+    return id(owner_of(block)) in _owners_read(_changes[0])
+
+
+@lru_cache(maxsize=1)
+def _owners_read(changes: object) -> set[int]:
+    return {id(owner_of(leaf)) for leaf in leaves_of(each.node for each in waiting())}
+
+
 def readers_of(block: Array) -> list[Pending]:
+    if not is_read_late(block):
+        return []
     return [each for each in waiting() if any(may_overlap(leaf, block) for leaf in leaves_of([each.node]) if leaf.ndim)]
 
 

@@ -45,7 +45,7 @@ class Sweep:
             call(pick(registers), self._late)
 
     def run_whole(self, arrays: list[Array]) -> None:
-        if len(self._stages) == 1 or arrays[-1].size <= self.strip_size:
+        if (self.is_compiled and len(self._stages) == 1) or arrays[-1].size <= self.strip_size:
             self.run(arrays)
             return
         for strip in chunks(arrays[-1].shape, self.strip_size):

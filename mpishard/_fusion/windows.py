@@ -42,12 +42,13 @@ class _Window(NDArrayOperatorsMixin):
         if method != "__call__" or options or ufunc.signature or ufunc.nout > 1:
             raise TypeError(f"{ufunc.__name__}, called in this way")
         result = self._applied(ufunc, inputs)
-        for target in out:
-            if not (type(target) is _Window and target._can_change and target.dtype == result.dtype):
-                raise TypeError("a write")
-            target._tree = result._tree
-            return target
-        return result
+        return out[0]._become(result) if out else result
+
+    def _become(self, result: _Window) -> _Window:
+        if not self._can_change or self.dtype != result.dtype:
+            raise TypeError("a write")
+        self._tree = result._tree
+        return self
 
     def __array_function__(self, func: Any, types: Any, args: Sequence[Any], options: Mapping[str, Any]) -> _Window:
         if func not in (np.where, np.clip) or len(args) != 3 or options:
@@ -59,6 +60,12 @@ class _Window(NDArrayOperatorsMixin):
             raise TypeError(f"a power of {self.dtype}")
         ufunc = _OWN_UFUNCS.get(exponent) if type(exponent) in (int, float) else None
         return np.power(self, exponent) if ufunc is None else self._applied(ufunc, [self])
+
+    def __ipow__(self, exponent: Any) -> Any:
+        return self._become(self**exponent)
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
 
     def astype(self, dtype: Any) -> _Window:
         return self._applied(convert, [self], np.dtype(dtype))

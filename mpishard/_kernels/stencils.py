@@ -26,7 +26,7 @@ from mpishard._layout.strips import Strip, strips
 from mpishard._primitives.alignment import aligned
 from mpishard._primitives.arguments import as_distarray, mesh_of, on_host
 from mpishard._primitives.blocks import empty
-from mpishard._primitives.writing import assign, check_writeable
+from mpishard._primitives.writing import assign, prepare_write
 from mpishard._settings import overridden, settings
 
 
@@ -184,7 +184,7 @@ def _result_layout(source: Layout, borders: Sequence[Border], outs: Sequence[Dis
     )
     layout = indexed(source, key, rank)[0]
     for out in outs:
-        check_writeable(out)
+        prepare_write(out)
         if out.shape != layout._shape:
             raise ValueError(f"out has shape {out.shape}, but the result has shape {layout._shape}")
     is_alike = outs and outs[0].placements == placements_of(layout)

@@ -17,7 +17,7 @@ from mpishard._layout.layout import is_replicated
 from mpishard._primitives.arguments import as_distarray, as_replicated, mesh_of
 from mpishard._primitives.once import computed_once, map_nested
 from mpishard._primitives.results import to_result
-from mpishard._primitives.writing import assign, check_writeable
+from mpishard._primitives.writing import assign, prepare_write
 from mpishard._settings import settings
 
 # Every rank would write the same file.
@@ -44,7 +44,7 @@ def on_whole_arrays(func: Callable[..., Any], args: Sequence[object], kwargs: di
     runs_once = func in _WRITERS or getattr(func, "__module__", None) == "numpy.linalg"
     written = id(next(iter([*args, *kwargs.values()]))) if func in _IN_PLACE else None
     if written in found:
-        check_writeable(found[written])
+        prepare_write(found[written])
     wholes = {key: _whole(x, key == written) for key, x in found.items()}
 
     def call() -> Any:

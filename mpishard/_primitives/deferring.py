@@ -5,28 +5,39 @@ Each returns None for a call that cannot wait, before anything is sent. The unfu
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from mpishard._array import detached
-from mpishard._array.deferred import pending_of, wrap_pending
+from mpishard._array.deferred import is_exposed, pending_of, wrap_pending
 from mpishard._array.distarray import DistArray
 from mpishard._array.fusing import is_large
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.arrays import is_plain_array
 from mpishard._fusion import events, limits, passes
 from mpishard._fusion.index_maps import dense_strides
-from mpishard._fusion.operations import NUMBER_TYPES, Operation, conversion, errors_to_warn_of, is_number, prepare
+from mpishard._fusion.operations import (
+    NUMBER_TYPES,
+    Operation,
+    conversion,
+    convert,
+    errors_to_warn_of,
+    is_number,
+    prepare,
+)
 from mpishard._fusion.pending import Pending
 from mpishard._fusion.trees import Node, Tree, converted_to
 from mpishard._layout.broadcasting import Alignment, align
 from mpishard._layout.layout import Layout, replicated
 from mpishard._primitives.arguments import mesh_of, plain
-from mpishard._primitives.operand_trees import OperandTrees
-from mpishard._primitives.writing import check_allowed
+from mpishard._primitives.operand_trees import OperandTrees, runs_backwards
+from mpishard._primitives.writing import check_writeable
 from mpishard._settings import settings
+
+_EXPOSED = "at once, as you can reach an operand's memory"
 
 
 def deferred(func: Callable[..., Any], values: Sequence[Any], out: Sequence[Any] = (), dtype: Any = None) -> Any:
@@ -40,18 +51,21 @@ def deferred(func: Callable[..., Any], values: Sequence[Any], out: Sequence[Any]
     if not layouts:
         return None
     alignment = align(layouts, out[0]._layout if out else None, mesh._rank)
-    prepared = prepare(func, values, dtype) if is_large(alignment.layout, mesh) else None
-    if prepared is None:
+    if not is_large(alignment.layout, mesh) or _would_run_alone(values, out, alignment.layout):
+        return None
+    if (prepared := prepare(func, values, dtype)) is None:
         return None
     operations, converted = prepared
     if out and not (is_number(out[0].dtype) and np.can_cast(operations[0].dtype, out[0].dtype, "same_kind")):
+        return None
+    if not operations[0].is_cheap and any(map(runs_backwards, (*values, *out))):
         return None
     casts = [conversion(operations[0].dtype, target.dtype, operations[0].warns_of) for target in out]
     if not limits.can_run([*operations, *casts], converted, mesh._device):
         return None
     for target in out:
-        check_allowed(target)
-    operands = OperandTrees(alignment.layout, mesh)
+        check_writeable(target)
+    operands = OperandTrees(alignment.layout, mesh, keeps_order=func is not convert)
     inputs = _trees_of(values, converted, operations[0], alignment, operands, mesh)
     nodes = [Node(operation, inputs, operands.shape, operation.dtype) for operation in operations]
     if out:
@@ -63,6 +77,9 @@ def deferred(func: Callable[..., Any], values: Sequence[Any], out: Sequence[Any]
 
 def deferred_roll(x: DistArray, shifts: tuple[int, ...]) -> DistArray | None:
     mesh, layout = x._mesh, x._layout
+    runs = [math.prod(layout._shape[axis:]) for axis, shift in enumerate(shifts) if shift]
+    if runs and runs[-1] < limits.SHORTEST_ROLLED_RUN:
+        return None
     copy = conversion(x.dtype, x.dtype, frozenset())
     can_copy = is_number(x.dtype) and limits.can_run([copy], [], mesh._device)
     if not (can_copy and x.size and is_large(layout, mesh)) or errors_to_warn_of() is None:
@@ -85,6 +102,20 @@ def _may_be_large(values: Sequence[Any]) -> bool:
         elif not isinstance(value, NUMBER_TYPES):
             return True
     return False
+
+
+def _would_run_alone(values: Sequence[Any], out: Sequence[DistArray], layout: Layout) -> bool:
+    """One operation that cannot wait is quicker unfused. Ranks may differ here, so its result must be in C order."""
+    arrays = [value for value in (*values, *out) if not isinstance(value, NUMBER_TYPES)]
+    if any(isinstance(x, DistArray) and pending_of(x) for x in arrays):
+        return False
+    if not out:
+        if not any(x.shape == layout._shape and (not isinstance(x, DistArray) or is_exposed(x)) for x in arrays):
+            return False
+        if not all(detached.is_in_c_order(getattr(x, "_local", x)) for x in arrays):
+            return False
+        events.tell(f"ran unfused, {_EXPOSED}")
+    return True
 
 
 def _layouts_of(values: Sequence[Any], mesh: DeviceMesh) -> tuple[Layout, ...] | None:
@@ -139,9 +170,10 @@ def _result(node: Node, operands: OperandTrees, layout: Layout, mesh: DeviceMesh
 def _wait_or_run(pending: Pending, operands: OperandTrees) -> None:
     if events.listeners:
         events.tell("waited")
-    why = "at once, as you can reach an operand's memory" if operands.is_exposed else limits.why_not_wait(pending.node)
-    if why is not None:
-        passes.compute([pending], why, passes.worth_sparing(operands.pending))
+    if operands.is_exposed:
+        passes.compute([pending], _EXPOSED, passes.worth_sparing(operands.pending))
+    else:
+        limits.compute_beyond_bounds(pending, operands.pending)
 
 
 def _fill(out: DistArray, node: Node, operands: OperandTrees) -> None:

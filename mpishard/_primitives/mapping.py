@@ -25,7 +25,7 @@ from mpishard._primitives.alignment import block_in
 from mpishard._primitives.arguments import as_distarray, as_replicated, mesh_of, plain, resolve_partial, untyped_np
 from mpishard._primitives.deferring import deferred
 from mpishard._primitives.results import to_result
-from mpishard._primitives.writing import check_writeable
+from mpishard._primitives.writing import prepare_write
 from mpishard._settings import settings
 
 _SCALARS = (int, float, complex, np.generic, str, bytes, type(None))
@@ -108,7 +108,7 @@ def elementwise(func: Callable[..., Array], *values: object) -> DistArray:
 
 def update(target: DistArray, func: Callable[..., object], *values: object) -> None:
     """`func(block, *operands)`, which writes element by element into the block of `target`."""
-    check_writeable(target)
+    prepare_write(target)
     for where, arguments in _Operands(values, mesh_of(target, *values), [target]).parts:
         block = target._local if where is None else target._local[where]
         func(block, *(apart_from(block, argument) for argument in arguments))
@@ -127,7 +127,7 @@ def call_ufunc(
     if out and not _are_aligned(out):
         return _into_other_outs(ufunc, inputs, out, where, options, mesh)
     for target in out:
-        check_writeable(target)
+        prepare_write(target)
     operands = _Operands(inputs if where is True else (*inputs, where), mesh, out)
     ufunc = loops_of(ufunc)[mesh._device.xp.ndarray]
     parts, first = operands.parts, operands.parts[0][1]

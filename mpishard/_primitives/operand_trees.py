@@ -6,15 +6,14 @@ import math
 from collections.abc import Callable, Sequence
 
 from mpishard._array import detached
-from mpishard._array.deferred import pending_of, reclaim
+from mpishard._array.deferred import is_exposed, pending_of
 from mpishard._array.distarray import DistArray
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.arrays import owner_of
 from mpishard._device.interface import Array
 from mpishard._engine.moves import fetch_rolled, fetch_slivers
 from mpishard._fusion import index_maps, limits
-from mpishard._fusion.loans import LENT, is_private
-from mpishard._fusion.passes import part_of
+from mpishard._fusion.passes import compute, part_of
 from mpishard._fusion.pending import Pending, PendingView, view_arrangement
 from mpishard._fusion.trees import Arrangement, Node, Tree, arranged
 from mpishard._layout.boxes import Shape, Slices
@@ -24,6 +23,12 @@ from mpishard._layout.plans import Plan, plan_exchange, plan_roll
 from mpishard._primitives.alignment import block_in
 
 _SMALL_SHARE = 8  # an operand that is so much smaller than the result is copied, if the user can reach it
+
+
+def runs_backwards(value: object) -> bool:
+    """For such strides NumPy has other loops, in which a complex product or an `exp` may round differently."""
+    block = (pending_of(value) or value._local) if isinstance(value, DistArray) else value
+    return any(stride < 0 for stride in getattr(block, "strides", ()))
 
 
 class Slivers:
@@ -41,9 +46,21 @@ class Slivers:
 class OperandTrees:
     """Takes the operands one by one, and notes what the result needs to know of them."""
 
-    __slots__ = ("_layout", "_mesh", "_orders", "is_exposed", "is_reordered", "pending", "sent", "shape")
+    __slots__ = (
+        "_keeps_order",
+        "_layout",
+        "_mesh",
+        "_orders",
+        "is_exposed",
+        "is_reordered",
+        "pending",
+        "sent",
+        "shape",
+    )
 
-    def __init__(self, layout: Layout, mesh: DeviceMesh) -> None:
+    def __init__(self, layout: Layout, mesh: DeviceMesh, keeps_order: bool = False) -> None:
+        """`keeps_order` says that on the host the unfused result follows its operands' order in memory."""
+        self._keeps_order = keeps_order and mesh._device.is_addressable
         self._layout, self._mesh, self.shape = layout, mesh, local_shape(layout, mesh._rank)
         self.pending: list[Pending | PendingView] = []
         self.is_exposed = False  # the user can reach some leaf, so the tree must run now
@@ -58,9 +75,8 @@ class OperandTrees:
             return self._pieced(x, arrangement, copies, fetch_slivers, self._layout)
         if x._layout is self._layout:
             return self._own(x, None)
-        if LENT:
-            reclaim(x)
-        return self.moved(x._local, x._layout, wanted, is_private(x._local))
+        is_safe = not is_exposed(x)
+        return self.moved(x._local, x._layout, wanted, is_safe)
 
     def rolled(self, x: DistArray, shifts: tuple[int, ...]) -> Tree:
         if (pending := pending_of(x)) is not None:
@@ -76,14 +92,16 @@ class OperandTrees:
                 block = self._mesh._device.clone(block)
             else:
                 self.is_exposed = True
+        if math.prod(layout._shape) == block.size == 1 < math.prod(self._layout._shape):
+            return block.reshape(())
         if block.shape == self.shape or not block.ndim:
             return block
         return arranged(view_arrangement(index_maps.of_broadcast(block.shape, self.shape), self.shape), [block])
 
     def result_order(self) -> tuple[int, ...]:
-        """The operands' order in memory, as in NumPy; C order if they differ."""
+        """That of the unfused result."""
         c_order = tuple(range(len(self.shape)))
-        if len(self._orders) == 1 and None not in self._orders:
+        if self._keeps_order and len(self._orders) == 1 and None not in self._orders:
             return next(iter(self._orders)) or c_order
         self.is_reordered |= bool(self._orders - {()})
         return c_order
@@ -91,17 +109,17 @@ class OperandTrees:
     def _own(self, x: DistArray, place: object) -> Tree:
         pending = pending_of(x)
         if pending is not None:
-            limits.note_read(pending.base, (pending.views, place))
+            limits.compute_if_read_elsewhere(pending.base, (pending.views, place))
+            if not pending.base.node.is_cheap and runs_backwards(x):
+                compute([pending.base], "early, as it is read backwards")
             if pending.base.node.array is None:
                 self.pending.append(pending)
                 self.is_reordered |= pending.base.is_reordered
                 if len(pending.shape) > 1:
                     self._orders.add(() if pending.is_in_c_order() else index_maps.order_of(pending.strides))
                 return pending.tree()
-        if LENT:
-            reclaim(x)
+        self.is_exposed |= is_exposed(x)
         block = x._local
-        self.is_exposed |= not is_private(block)
         self._note_order(block, x._layout._shape)
         return block
 

@@ -22,17 +22,17 @@ from mpishard._layout.broadcasting import align, narrowed
 from mpishard._layout.layout import Layout, Split, replicated, with_splits
 from mpishard._primitives.alignment import block_in
 from mpishard._primitives.arguments import plain, resolve_partial, stacked
-from mpishard._primitives.operand_trees import OperandTrees, shifting_back
+from mpishard._primitives.operand_trees import OperandTrees, runs_backwards, shifting_back
 
 
-def check_writeable(x: DistArray) -> None:
+def prepare_write(x: DistArray) -> None:
     """Call this before each write to `x`'s block: it also computes the pending blocks that read it."""
-    check_allowed(x)
+    check_writeable(x)
     if WAITING:
         passes.compute_readers(x._local)
 
 
-def check_allowed(x: DistArray) -> None:
+def check_writeable(x: DistArray) -> None:
     if x._layout._partial:
         raise ValueError(
             "cannot write into a Partial array, which stands for a sum; redistribute it first, or use .local"
@@ -46,7 +46,7 @@ def check_allowed(x: DistArray) -> None:
 def assign(target: DistArray, value: object) -> None:
     """`target[...] = value`. The two may overlap."""
     if not (type(value) is PendingArray and _write_pending(target, value)):
-        check_writeable(target)
+        prepare_write(target)
         _write(target, value)
     if detached.WATCHED:
         detached.note_written(target._local)
@@ -64,7 +64,9 @@ def _write_pending(target: DistArray, value: DistArray) -> bool:
     converts = is_number(local.dtype) and value.dtype.kind != "c" and mesh._device.is_addressable and slivers is None
     if (slivers is None and value._layout is not layout) or not (is_exact or converts):
         return False
-    check_allowed(target)
+    if not pending.base.node.is_cheap and runs_backwards(target):
+        return False
+    check_writeable(target)
     operands = OperandTrees(layout, mesh)
     tree = converted_to(operands.aligned(value, wanted, slivers), local.dtype, warns_of)
     copied = None

@@ -163,6 +163,16 @@ def test_arrays_that_were_dropped_are_not_kept(peak_shards):
     assert peak_shards(accumulate) < 3.1  # without fusion, 2
 
 
+def test_small_results_do_not_keep_their_inputs(peak_shards):
+    @ms.fuse
+    def collect(u, v):
+        masks = [u.copy() > 0.5 for _ in range(8)]
+        assert all(mask.dtype == bool for mask in masks)
+        return u, v
+
+    assert peak_shards(collect) < 4.1  # without fusion, 2
+
+
 def test_a_long_loop_in_one_scope_is_steady(mesh, rng, way, on_host, monkeypatch):
     if mesh.size != 2 or way != "compiled":
         pytest.skip("slow, and the same elsewhere")

@@ -2,7 +2,9 @@
 
 import operator
 import threading
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import pytest
 import mpishard as ms
 import mpishard.numpy as dnp
 from mpishard._array import deferred
+from mpishard._fusion import passes
 from mpishard.testing import assert_array_equal
 from tests.support.arrays import numbered, on_device
 
@@ -121,6 +124,22 @@ def test_a_thread_that_writes_computes_the_blocks_of_another(x, on_host):
         writer.start()
         writer.join()
     assert_array_equal(doubled, 2 * WHOLE)
+
+
+def test_threads_may_look_at_once(x, on_host):
+    with ms.options(fuse=True), ThreadPoolExecutor(2) as threads:
+        y = np.exp(x / 999)
+        with passes.LOCK:  # so that both have started before either ends
+            looks = [threads.submit(lambda: y.local) for _ in range(2)]
+            time.sleep(0.02)
+    assert looks[0].result() is looks[1].result()
+
+
+def test_results_have_the_unfused_order_in_memory(x):
+    for func in (lambda: x.T * 2, lambda: x.T.astype("f4"), lambda: np.roll(x.T, 1, 0), lambda: x + x.T):
+        with ms.options(fuse=False):
+            expected = func()
+        assert ms.fuse(func)().local.flags.c_contiguous == expected.local.flags.c_contiguous
 
 
 def test_views_of_a_pending_block_share_its_memory(x):

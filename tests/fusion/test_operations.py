@@ -1,5 +1,6 @@
 """Each operation, fused, gives the unfused call's bits and warnings, on every pair of awkward values."""
 
+import enum
 import itertools
 import warnings
 
@@ -20,6 +21,10 @@ UFUNCS = sorted((func for func in WITH_CODE if isinstance(func, np.ufunc)), key=
 def on_two_ranks(mesh):
     if mesh.size != 2:
         pytest.skip("the same on any number of ranks")
+
+
+class Side(enum.IntEnum):
+    WALL = 3
 
 
 def edges(dtype):
@@ -78,7 +83,22 @@ def test_conversions(mesh):
 def test_scalars_promote_and_fail_as_without_fusion(mesh, dtype):
     x = ms.distribute(np.resize(edges(np.dtype(dtype)), 150), mesh, root=None)
     mask = ms.distribute(np.arange(150) % 3 == 0, mesh, root=None)
-    numbers = [True, 2, -1, 300, 2**70, 0.5, 0.0, 1e300, np.nan, 1j, np.float64(0.1), np.int8(-3), np.array(0.5)]
+    numbers = [
+        True,
+        2,
+        -1,
+        300,
+        2**70,
+        0.5,
+        0.0,
+        1e300,
+        np.nan,
+        1j,
+        np.float64(0.1),
+        np.int8(-3),
+        np.array(0.5),
+        Side.WALL,
+    ]
     for number in numbers if mesh.device == "cpu" else [2, 300, 0.5]:
         for ufunc in (np.add, np.less, np.maximum, np.power):
             check(ufunc, [x, number])
@@ -86,3 +106,28 @@ def test_scalars_promote_and_fail_as_without_fusion(mesh, dtype):
         check(np.where, [mask, x, number])
         for bounds in ((number, 7), (0, number), (None, number), (number, None)):
             check(np.clip, [x, *bounds])
+
+
+@pytest.mark.parametrize(
+    ("func", "dtype"), [(np.power, "f8"), (np.multiply, "c16"), (np.multiply, "c8"), (np.arctan2, "f4")]
+)
+def test_numpys_own_loops_give_the_same_bits_whatever_the_strides(mesh, rng, on_host, func, dtype):
+    whole = rng.random((40, 140)) + (1j * rng.random((40, 140)) if dtype[0] == "c" else 0)
+    x = ms.distribute(whole.astype(dtype), mesh, root=None)
+    column = ms.distribute(np.resize([2, 0.5, -1], (40, 1)).astype(dtype), mesh, root=None)
+    for second in (lambda: column, lambda: x[:, ::-1], lambda: (x + 1)[:, ::-1], lambda: np.roll(x, 1, 1), lambda: 0.5):
+        check(lambda x, second=second: func(x + 0, second()), [x])
+
+    def written_backwards(x):
+        target = np.empty_like(x)
+        target[:, ::-1] = func(x, x + 1)
+        return target, func(x, x + 1)[:, ::-1] + 0
+
+    check(written_backwards, [x])
+
+
+def test_another_librarys_ufunc_does_not_wait(mesh, on_host):
+    special = pytest.importorskip("scipy.special")
+    x = ms.distribute(np.zeros(9), mesh)
+    with ms.options(fuse=True), special.errstate(all="raise"), pytest.raises(special.SpecialFunctionError):
+        special.gamma(x - 1)

@@ -78,9 +78,7 @@ def test_writes_through_reshapes_land_or_warn(mesh):
     taken = np.take(ms.distribute(np.ones((6, 4)), mesh), [0, 2], axis=1)
     taken.ravel()[:] = 0
     assert not taken.any()
-    with ms.options(fuse=False):  # with it, astype keeps the order and the write lands
-        fortrans = dnp.ones((6, 4), order="F"), ms.distribute(np.ones((4, 6)), mesh).T.astype("f4")
-    for fortran in fortrans:
+    for fortran in (dnp.ones((6, 4), order="F"), ms.distribute(np.ones((4, 6)), mesh).T.astype("f4")):
         with pytest.warns(RuntimeWarning, match="does not reach"):
             fortran.T.ravel()[:] = 0
     plain = np.ones(5)

@@ -23,6 +23,7 @@ def force(monkeypatch, way):
         "_fusion.limits.SMALLEST_COMPILED": 0,
         "_fusion.limits.SMALLEST_IN_STRIPS": 0,
         "_fusion.limits.SMALLEST_ON_GPU": 0,
+        "_fusion.limits.SHORTEST_ROLLED_RUN": 0,
         "_fusion.trees.LARGE_LEAF_BYTES": 64,
         "_fusion.schedules.COMPILING_SECONDS": 0 if way == "compiled" else math.inf,
         "_fusion.sweeps.STRIP_BYTES": 400,

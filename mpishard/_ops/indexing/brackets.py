@@ -29,7 +29,7 @@ from mpishard._primitives.lookup import rows_at, sharing_axes, write_rows
 from mpishard._primitives.mapping import update
 from mpishard._primitives.results import to_result
 from mpishard._primitives.views import basic_view, field_view, in_place_of_view, indexed_view, moveaxis
-from mpishard._primitives.writing import assign, check_allowed, check_writeable
+from mpishard._primitives.writing import assign, check_writeable, prepare_write
 
 _INTEGERS = frozenset({int})
 
@@ -111,7 +111,7 @@ def _selected(x: DistArray, key: Key, operands: list[Any]) -> DistArray:
 
 @implements(operator.setitem)
 def setitem(x: DistArray, key: Any, value: Any) -> None:
-    check_allowed(x)
+    check_writeable(x)
     shape = x._layout._shape
     if _is_field(x, key):
         as_call("assignment", _write_view, (x, field_view(x, key), value), rewrites=True)
@@ -247,7 +247,7 @@ def write_selected(x: DistArray, key: Key, values: Sequence[DistArray], write: C
     index = [aligned(reshaped(untyped_np.broadcast_to(part, shape), (size,)), index_layout)._local for part in indices]
     rows = [moveaxis(value, range(place, place + len(shape)), range(len(shape))) for value in values]
     blocks = [aligned(reshaped(part, (size, *rest)), rows_layout)._local for part in rows]
-    check_writeable(front)
+    prepare_write(front)
     write_rows(front, index, blocks, write)
 
 

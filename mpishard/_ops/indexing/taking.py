@@ -21,14 +21,14 @@ from mpishard._primitives.flat_order import flattened
 from mpishard._primitives.keys import parse
 from mpishard._primitives.results import as_ordered, c_ordered, to_result
 from mpishard._primitives.views import along, basic_view
-from mpishard._primitives.writing import check_writeable
+from mpishard._primitives.writing import prepare_write
 
 
 @implements(np.ufunc.at)
 def apply_at(ufunc: np.ufunc, a: Operand, indices: object, *operand: Operand) -> None:
     if not isinstance(a, DistArray):
         raise NoDistributedForm("for a plain target")
-    check_writeable(a)
+    prepare_write(a)
     key = parse(indices, a.shape)
     if not key.arrays:
         view = basic_view(a, (*key.basic, None))
