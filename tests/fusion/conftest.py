@@ -1,6 +1,13 @@
 import pytest
 
+import mpishard as ms
 from tests.support import fusion
+
+
+@pytest.fixture(autouse=True)
+def unfused_unless_asked():
+    with ms.options(fuse=False):
+        yield
 
 
 @pytest.fixture(params=fusion.WAYS)

@@ -151,7 +151,7 @@ def test_all_fields_travel_at_once_while_the_interior_is_computed(mesh, monkeypa
     monkeypatch.setattr(mesh._device, "strip_bytes", 2048)
     whole = numbered((40 * mesh.size, 40))
     x, y, waits = ms.distribute(whole, mesh), ms.distribute(whole.astype("f4"), mesh), []
-    with ms.trace() as seen:
+    with ms.trace() as seen, ms.options(fuse=False):  # which would take the interior in one call
         result = ms.stencil(
             lambda a, b: waits.append(len(seen.calls)) or a[2:] - b[:-2], x, y, halo=(1, 0), mode="wrap"
         )
