@@ -17,7 +17,7 @@ from mpishard._fusion.operations import Operation, convert
 from mpishard._fusion.programs import Instruction, Load, Program, program_of
 
 COMPILING_SECONDS = 0.02  # about what a loop takes. A program is compiled when its strips would have cost as much.
-_SECONDS_A_CALL, _SECONDS_AN_ELEMENT = 5e-6, 0.5e-9
+_SECONDS_A_CALL, _SECONDS_AN_ELEMENT = 5e-6, 0.7e-9
 
 Call: TypeAlias = Callable[[tuple[Array, ...], LateWarnings], None]  # of the operands and then the outputs
 
@@ -32,7 +32,8 @@ class Schedule(NamedTuple):
 
 def schedule_for(program: Program, elements: int) -> Schedule:
     """For a run over this many elements."""
-    program.seconds_in_strips += len(program.instructions) * (_SECONDS_A_CALL + elements * _SECONDS_AN_ELEMENT)
+    # Reading and writing memory cost about as much as two instructions.
+    program.seconds_in_strips += (len(program.instructions) + 2) * (_SECONDS_A_CALL + elements * _SECONDS_AN_ELEMENT)
     compiles = program.seconds_in_strips >= COMPILING_SECONDS and machine_code.why_no_compiler() is None
     if compiles not in program.schedules:
         program.schedules[compiles] = _allocated(program, _stages(program, compiles))

@@ -17,7 +17,7 @@ from mpishard._fusion.late_warnings import LateWarnings
 from mpishard._fusion.schedules import schedule_for
 from mpishard._layout.boxes import Shape, Slices, chunks
 
-STRIP_BYTES = 384 << 10  # of scratch and streams together
+STRIP_BYTES = 1 << 20  # of scratch and streams together. With less, Python costs more than the nearer cache saves.
 _LONG_ROW = 256
 _LARGE_CELL = 1 << 14
 _CACHE_LINE = 64

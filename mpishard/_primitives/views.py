@@ -81,13 +81,6 @@ def _empty_view(block: Array, shape: Shape, dtype: DType | None = None) -> Array
     return (nothing if dtype is None else nothing.view(np.uint8).view(dtype)).reshape(shape)
 
 
-def indexed_view(x: DistArray, layout: Layout, local_key: tuple[Any, ...], selection: int) -> DistArray:
-    """For what `indexed` gives."""
-    if x._is_pending:
-        return _pending_view(x, layout, operator.itemgetter(local_key), partial(indexing, key=local_key), selection)
-    return view_of(x, layout, operator.itemgetter(local_key), None, selection)
-
-
 def along(axis: int, index: object) -> tuple[Any, ...]:
     """The key that applies `index` to `axis`."""
     return (*[slice(None)] * axis, index)
@@ -98,7 +91,9 @@ def basic_view(x: DistArray, key: BasicKey) -> DistArray:
     layout, local_key, number = indexed(x._layout, key, x._mesh._rank)
     if layout._owned and not layout._shape:
         return read_only(as_replicated(basic_view(x, (*key, None)).unshard().reshape(()), x._mesh))
-    return indexed_view(x, layout, local_key, number)
+    if x._is_pending:
+        return _pending_view(x, layout, operator.itemgetter(local_key), partial(indexing, key=local_key), number)
+    return view_of(x, layout, operator.itemgetter(local_key), None, number)
 
 
 def in_place_of_view(result: DistArray, x: DistArray, made_by: str) -> DistArray:
@@ -119,8 +114,10 @@ def transpose(a: DistArray, axes: Sequence[int] | None = None) -> DistArray:
     if axes is not None and np.size(axes) != a.ndim:
         raise ValueError("axes don't match array")
     order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
-    layout, make = permuted(a._layout, order), operator.methodcaller("transpose", order)
-    return _pending_view(a, layout, make, partial(transposing, order=order), 0)
+    layout, make = permuted(a._layout, order), lambda block: block.transpose(order)
+    if a._is_pending:
+        return _pending_view(a, layout, make, partial(transposing, order=order), 0)
+    return view_of(a, layout, make)
 
 
 def moveaxis(a: DistArray, source: int | Sequence[int], destination: int | Sequence[int]) -> DistArray:

@@ -94,7 +94,7 @@ def cahn_hilliard(c):
     return (c + 0.005 * (first + rate(c + 0.01 * first)),)
 
 
-# Each has its number of arrays, their shape and their dtype. Fusion was tuned on the first seven only.
+# Each has its number of arrays, their shape and their dtype.
 STEPS = {
     jacobi: (2, (2800, 2800), "f8"),
     heat_3d: (1, (200, 200, 200), "f8"),

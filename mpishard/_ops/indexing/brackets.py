@@ -28,7 +28,7 @@ from mpishard._primitives.keys import Key, parse, simple_key
 from mpishard._primitives.lookup import rows_at, sharing_axes, write_rows
 from mpishard._primitives.mapping import update
 from mpishard._primitives.results import to_result
-from mpishard._primitives.views import basic_view, field_view, in_place_of_view, indexed_view, moveaxis
+from mpishard._primitives.views import basic_view, field_view, in_place_of_view, moveaxis, view_of
 from mpishard._primitives.writing import assign, check_writeable, prepare_write
 
 _INTEGERS = frozenset({int})
@@ -47,7 +47,9 @@ def getitem(x: DistArray, key: Any) -> Any:
         return _element(x, entries)
     if (basic := simple_key(entries, shape)) is not None:
         layout, local_key, number = indexed(x._layout, basic, x._mesh._rank)
-        return indexed_view(x, layout, local_key, number)
+        if x._is_pending:
+            return basic_view(x, basic)
+        return view_of(x, layout, operator.itemgetter(local_key), None, number)
     if shape and (isinstance(key, DistArray) or is_array(key)) and key.dtype.kind in "iu" and key.ndim:
         origin, history = (key._origin, key._history) if isinstance(key, DistArray) else (number_of(key), 0)
         return within_call("indexing", hash((x._origin, origin)) | 1, x._history, history, _rows, x, key)
