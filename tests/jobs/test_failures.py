@@ -27,7 +27,7 @@ def job(tmp_path):
 
 def test_an_exception_on_one_rank_ends_the_job(job):
     result = job("""
-        print("progress of", rank)
+        print(f"progress of {rank}")  # in one piece, which other ranks cannot split
         if rank == 1:
             raise KeyError("only here")
         ms.unshard(x)
