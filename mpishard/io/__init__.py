@@ -1,6 +1,7 @@
 """Files and checkpoints. Each rank reads and writes its own share, and a failed save leaves the old data whole."""
 
-from mpishard.io._checkpoints._saving_state import load_checkpoint, save_checkpoint
+from mpishard.io._checkpoints._checkpoint_loading import load_checkpoint
+from mpishard.io._checkpoints._checkpoint_saving import save_checkpoint
 from mpishard.io._datasets._dataset_loading import load_dataset
 from mpishard.io._datasets._dataset_saving import save_dataset
 from mpishard.io._loading import load

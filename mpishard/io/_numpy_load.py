@@ -27,8 +27,9 @@ from mpishard._layout.layout import Layout, with_splits
 from mpishard._layout.requests import Placements, layout_for
 from mpishard._user_frames import stack_level_of_user
 from mpishard.io._access import Access, PathLike, as_path
+from mpishard.io._bytes import fingerprint, open_regular, size_of
 from mpishard.io._formats import _zip
-from mpishard.io._formats._flat import FlatArray, fingerprint, open_regular, size_of
+from mpishard.io._formats._flat import FlatArray
 from mpishard.io._formats._npy import header_of
 from mpishard.io._loading import load
 from mpishard.io._node_caches import refresh

@@ -21,7 +21,7 @@ from mpishard._primitives.blocks import origin, with_new_rows
 from mpishard._primitives.flat_order import flattened
 from mpishard._primitives.once import map_nested
 from mpishard.io._access import Access, as_path
-from mpishard.io._encoding import write_encoded
+from mpishard.io._formats._encoded_tiles import write_encoded
 from mpishard.io._formats._npz import save_anew
 from mpishard.io._formats._single_file import save_file
 from mpishard.io._node_caches import refresh

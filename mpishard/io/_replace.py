@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from mpishard.io._access import Access
-from mpishard.io._formats._flat import check_regular, open_regular, size_of, write_at
+from mpishard.io._bytes import check_regular, open_regular, size_of, write_at
 from mpishard.io._node_caches import refresh, reopen, reopen_along
 
 T = TypeVar("T")

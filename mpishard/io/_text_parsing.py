@@ -30,7 +30,7 @@ from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.interface import DType
 from mpishard._engine.agreement import agreed, from_each
 from mpishard._layout.boxes import Shape
-from mpishard.io._formats._flat import read_at, size_of
+from mpishard.io._bytes import read_at, size_of
 from mpishard.io._stored import HostArray
 
 LARGEST_BLOCK_BYTES = 1 << 20  # of text

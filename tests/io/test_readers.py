@@ -9,7 +9,7 @@ import pytest
 import mpishard as ms
 from mpishard import io
 from mpishard.io import _loading, _versions
-from mpishard.io._checkpoints import _saving_state
+from mpishard.io._checkpoints import _checkpoint_loading
 from tests.io import formats
 from tests.io.formats import EXTENSIONS, assert_loaded, contents, name_in
 from tests.support.arrays import numbered
@@ -75,7 +75,7 @@ def test_a_save_after_every_rank_has_opened_it(kind, folder, other_job, monkeypa
     """An open file is read to its end. A Zarr array's chunks are opened one by one, so that load starts over."""
     other_job(path := folder / f"x{kind}", version(1))
     pending = [version(2)[:-1]]
-    module = _saving_state if kind == ".checkpoint" else _loading
+    module = _checkpoint_loading if kind == ".checkpoint" else _loading
     before_each(monkeypatch, module, "read_array", lambda: pending and other_job(path, pending.pop()))
     assert_loaded(load(path), version(2)[:-1] if kind == ".zarr" else version(1))
 
@@ -86,7 +86,9 @@ def test_a_checkpoint_that_is_replaced_between_two_of_its_arrays(folder, monkeyp
 
     io.save_checkpoint(folder, state(1))
     pending = [state(2)]
-    before_each(monkeypatch, _saving_state, "read_array", lambda: pending and io.save_checkpoint(folder, pending.pop()))
+    before_each(
+        monkeypatch, _checkpoint_loading, "read_array", lambda: pending and io.save_checkpoint(folder, pending.pop())
+    )
     found = io.load_checkpoint(folder)
     assert found["step"] == 2
     assert_loaded(found["a"], version(2))
@@ -112,7 +114,7 @@ def test_a_file_that_is_overwritten_in_place_is_read_again(folder, on_root, monk
 def test_saves_without_end_are_not_called_damage(kind, folder, other_job, monkeypatch):
     other_job(path := folder / f"x{kind}", version(1))
     monkeypatch.setattr(_versions, "ATTEMPTS", 2)
-    module = _saving_state if kind == ".checkpoint" else _loading
+    module = _checkpoint_loading if kind == ".checkpoint" else _loading
     before_each(monkeypatch, module, "open_everywhere", lambda: other_job(path, version(2)))
     with pytest.raises(OSError, match="a save is under way") as caught:
         load(path)

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from mpishard.io._bytes import open_regular
 from mpishard.io._checkpoints._state import version_needed
-from mpishard.io._formats._flat import open_regular
 from mpishard.io._node_caches import refresh
 from mpishard.io._replace import check_not_overtaken, new_token
 

@@ -15,7 +15,7 @@ from mpishard.io._access import Access
 from mpishard.io._datasets._stores import Frame
 from mpishard.io._formats._appended_values import growing_chunks
 from mpishard.io._formats._zarr import ChunkWriter, switch_to, sync_files
-from mpishard.io._formats._zarr_legacy import check_codecs
+from mpishard.io._formats._zarr_codecs import check_codecs
 from mpishard.io._formats._zarr_tree import (
     METADATA_FILES,
     Node,

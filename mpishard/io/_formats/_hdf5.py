@@ -19,17 +19,12 @@ from mpishard._array.distarray import DistArray
 from mpishard._device.interface import DType
 from mpishard._layout.boxes import Box, Shape
 from mpishard.io._access import Access
-from mpishard.io._formats._flat import check_holds, copy_bytes, fingerprint, open_regular, size_of
+from mpishard.io._bytes import check_holds, copy_bytes, fingerprint, open_regular, size_of
 from mpishard.io._formats._hdf5_append import append as append
 from mpishard.io._formats._hdf5_chunks import Index, Model, check_dtype, make_room, may_round, store, uncompressed
 from mpishard.io._formats._hdf5_files import check_filters, check_not_being_written, editing, opened
-from mpishard.io._formats._hdf5_legacy import (
-    can_stay,
-    dtype_of,
-    make_dataset,
-    packing_attributes,
-)
 from mpishard.io._formats._hdf5_names import array_at, array_names, describe, name_to_save
+from mpishard.io._formats._hdf5_predecessor import can_stay, dtype_of, make_dataset, packing_attributes
 from mpishard.io._formats._packing import Packing, reusable_packing
 from mpishard.io._formats._single_file import fill_gap
 from mpishard.io._formats._trials import repacked, survives

@@ -10,7 +10,7 @@ import numpy as np
 
 from mpishard._device.interface import DType
 from mpishard._layout.boxes import Box, Shape, box_shape
-from mpishard.io._formats._hdf5_legacy import LOSSLESS_FILTERS, filters_of
+from mpishard.io._formats._hdf5_predecessor import LOSSLESS_FILTERS, filters_of
 from mpishard.io._stored import HostArray
 from mpishard.io._tiles import Tiling
 

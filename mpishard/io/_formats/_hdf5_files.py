@@ -12,9 +12,9 @@ from typing import IO, Any, NoReturn
 
 import h5py  # type: ignore[import-untyped]
 
+from mpishard.io._bytes import read_at, size_of, write_at
 from mpishard.io._formats._descriptors import is_open_for_writing, lock, writes_through
-from mpishard.io._formats._flat import read_at, size_of, write_at
-from mpishard.io._formats._hdf5_legacy import filters_of
+from mpishard.io._formats._hdf5_predecessor import filters_of
 
 # An append and a reader lock each other out. The append waits longer, as its failure may end a long run.
 READER_WAITS_SECONDS = 3.0

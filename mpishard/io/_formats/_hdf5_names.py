@@ -13,7 +13,7 @@ import h5py  # type: ignore[import-untyped]
 import numpy as np
 
 from mpishard._device.arrays import is_array
-from mpishard.io._formats._hdf5_legacy import SCALE_LINKS, scales_of, users_of
+from mpishard.io._formats._hdf5_predecessor import SCALE_LINKS, scales_of, users_of
 from mpishard.io._formats._packing import FILLS, converted
 from mpishard.io._stored import Saved, default_name, name_parts
 

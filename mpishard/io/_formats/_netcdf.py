@@ -11,8 +11,8 @@ from mpishard._array.distarray import DistArray
 from mpishard._layout.boxes import Box, box_shape
 from mpishard._user_frames import stack_level_of_user
 from mpishard.io._access import Access
+from mpishard.io._bytes import fingerprint, open_regular
 from mpishard.io._formats._appended_values import joining
-from mpishard.io._formats._flat import fingerprint, open_regular
 from mpishard.io._formats._netcdf_files import (
     chunks_of,
     decoding_attributes,

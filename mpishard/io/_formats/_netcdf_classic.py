@@ -3,7 +3,7 @@
 import math
 from io import BufferedReader, FileIO
 
-from mpishard.io._formats._flat import check_holds, read_at
+from mpishard.io._bytes import check_holds, read_at
 
 _WIDTHS = {b"CDF\x01": (4, 4), b"CDF\x02": (4, 8), b"CDF\x05": (8, 8)}  # in bytes, of a count and of an offset
 _ITEMSIZES = dict(enumerate((1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8), start=1))

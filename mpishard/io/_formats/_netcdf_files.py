@@ -10,7 +10,7 @@ import numpy as np
 
 from mpishard._device.interface import DType
 from mpishard._layout.boxes import Box, Shape
-from mpishard.io._formats._flat import open_regular
+from mpishard.io._bytes import open_regular
 from mpishard.io._formats._netcdf_classic import check_whole
 from mpishard.io._formats._packing import ATTRIBUTES, BOUNDS, FILLS, converted, is_packed
 from mpishard.io._replace import has_content

@@ -19,8 +19,8 @@ from mpishard._device.interface import DType
 from mpishard._layout.boxes import Box, Shape, box_shape, whole_box
 from mpishard._layout.layout import replicated
 from mpishard.io._access import Access
+from mpishard.io._bytes import copy_bytes, open_regular, size_of, write_at
 from mpishard.io._formats._descriptors import is_open_for_writing, lock
-from mpishard.io._formats._flat import copy_bytes, open_regular, size_of, write_at
 from mpishard.io._formats._netcdf_files import (
     QUANTIZED,
     attributes_of,

@@ -16,18 +16,10 @@ from numpy.lib import format as npy
 from mpishard._device.interface import DType
 from mpishard._layout.boxes import Shape
 from mpishard.io._access import Access
+from mpishard.io._bytes import check_holds, copy_bytes, fingerprint, open_regular, read_at, size_of, write_at
 from mpishard.io._formats._appended_values import Stored, joining
 from mpishard.io._formats._descriptors import lock
-from mpishard.io._formats._flat import (
-    FlatArray,
-    check_holds,
-    copy_bytes,
-    fingerprint,
-    open_regular,
-    read_at,
-    size_of,
-    write_at,
-)
+from mpishard.io._formats._flat import FlatArray
 from mpishard.io._formats._single_file import save_file, write_file
 from mpishard.io._progress import Bar
 from mpishard.io._replace import has_content

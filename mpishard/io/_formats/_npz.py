@@ -15,10 +15,11 @@ from numpy.lib import format as npy
 from mpishard._array.distarray import DistArray
 from mpishard._layout.boxes import Box, flat_offset, whole_box
 from mpishard.io._access import Access
-from mpishard.io._checkpoints._crc import RunningCrc, combined
-from mpishard.io._encoding import write_encoded
+from mpishard.io._bytes import fingerprint, open_regular, size_of, write_at
 from mpishard.io._formats import _zip
-from mpishard.io._formats._flat import FlatArray, fingerprint, open_regular, size_of, write_at
+from mpishard.io._formats._crc import RunningCrc, combined
+from mpishard.io._formats._encoded_tiles import write_encoded
+from mpishard.io._formats._flat import FlatArray
 from mpishard.io._formats._npy import header_for, header_of
 from mpishard.io._formats._single_file import write_file
 from mpishard.io._progress import Bar

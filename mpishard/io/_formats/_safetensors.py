@@ -20,7 +20,8 @@ from safetensors import SafetensorError, safe_open
 
 from mpishard._device.interface import DType
 from mpishard.io._access import Access
-from mpishard.io._formats._flat import FlatArray, copy_bytes, fingerprint, open_regular, read_at, size_of, write_at
+from mpishard.io._bytes import copy_bytes, fingerprint, open_regular, read_at, size_of, write_at
+from mpishard.io._formats._flat import FlatArray
 from mpishard.io._formats._single_file import fill_gap
 from mpishard.io._node_caches import refresh
 from mpishard.io._progress import Bar

@@ -10,8 +10,9 @@ from typing import TypeAlias
 from mpishard._array.distarray import DistArray
 from mpishard._device.interface import DType
 from mpishard.io._access import Access
-from mpishard.io._checkpoints._crc import RunningCrc
-from mpishard.io._formats._flat import FlatArray, read_at, reserve, size_of
+from mpishard.io._bytes import read_at, reserve, size_of
+from mpishard.io._formats._crc import RunningCrc
+from mpishard.io._formats._flat import FlatArray
 from mpishard.io._formats._seams import Seams, seam_width
 from mpishard.io._node_caches import cache_of, forget_pages
 from mpishard.io._progress import Bar

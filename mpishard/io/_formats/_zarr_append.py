@@ -17,7 +17,7 @@ from mpishard.io._access import Access
 from mpishard.io._formats._appended_values import Stored, announce, cut_at_chunk, joining, shifted, units_among
 from mpishard.io._formats._descriptors import lock
 from mpishard.io._formats._trials import have_same_bits
-from mpishard.io._formats._zarr_legacy import EVERY_CHUNK, may_round
+from mpishard.io._formats._zarr_codecs import EVERY_CHUNK, may_round
 from mpishard.io._formats._zarr_metadata import amended, dims_at
 from mpishard.io._formats._zarr_reader import Reader, keys_within
 from mpishard.io._formats._zarr_tree import METADATA_FILES, Node, attributes_at, node_at, quietly, unconsolidated

@@ -1,8 +1,9 @@
-"""Dimension names, attributes and a new length, written into the metadata of a Zarr array. All local."""
+"""The metadata of a Zarr array: its dimension names, attributes and length, as xarray keeps them. All local."""
 
 import base64
 import json
 import struct
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,38 @@ import numpy as np
 
 from mpishard._device.arrays import is_array
 from mpishard._device.interface import DType
-from mpishard.io._formats._packing import converted
-from mpishard.io._formats._zarr_legacy import DIMENSIONS
+from mpishard.io._formats._packing import ATTRIBUTES, converted
 from mpishard.io._formats._zarr_tree import Node, attributes_at
 from mpishard.io._stored import Saved
 
+DIMENSIONS = "_ARRAY_DIMENSIONS"  # xarray's names for the axes in version 2
+_DOUBLE = struct.Struct("<d")
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+
+
+def packing_attributes(array: Any) -> dict[str, Any]:
+    """As xarray finds them: in version 2 the fill value is the mask, and in version 3 a float's is in base64."""
+    attributes = {name: array.attrs[name] for name in ATTRIBUTES if name in array.attrs}
+    if array.metadata.zarr_format == 2:
+        if array.fill_value is not None:
+            attributes["_FillValue"] = array.fill_value
+    elif array.dtype.kind == "f" and isinstance(text := attributes.get("_FillValue"), str):
+        with suppress(ValueError, struct.error):
+            (attributes["_FillValue"],) = _DOUBLE.unpack(base64.standard_b64decode(text))
+    return attributes
+
+
+def fill_as_text(fill: float) -> str:
+    return base64.standard_b64encode(_DOUBLE.pack(fill)).decode()
+
+
+def dimension_names(node: Node) -> object:
+    return attributes_at(node).get(DIMENSIONS) if node.version == 2 else node.metadata.get("dimension_names")
 
 
 def dims_at(node: Node) -> tuple[str, ...] | None:
     """None also for the names that we make up for an array that was given none."""
-    names = attributes_at(node).get(DIMENSIONS) if node.version == 2 else node.metadata.get("dimension_names")
+    names = dimension_names(node)
     if not isinstance(names, list) or len(names) != len(node.metadata["shape"]) or not all(names):
         return None
     return None if all(f"_{name}".endswith(f"_dim_{axis}") for axis, name in enumerate(names)) else tuple(names)
@@ -37,10 +59,8 @@ def amended(node: Node, one: Saved, added_rows: int = 0) -> dict[Path, bytes]:
         if node.version == 2:
             del attributes["_FillValue"]
             metadata["fill_value"] = _NOT_FINITE.get(str(fill), fill)
-        elif isinstance(fill, float):
-            attributes["_FillValue"] = base64.standard_b64encode(struct.pack("<d", fill)).decode()
         else:
-            attributes["_FillValue"] = fill
+            attributes["_FillValue"] = fill_as_text(fill) if isinstance(fill, float) else fill
     if node.version == 2:
         attributes |= {DIMENSIONS: list(one.dims)} if one.dims else {}
         files = {".zattrs": (old_attributes, attributes), ".zarray": (node.metadata, metadata)}

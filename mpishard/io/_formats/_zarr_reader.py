@@ -9,22 +9,12 @@ import zarr
 from zarr.storage import LocalStore
 
 from mpishard._layout.boxes import Box, slices_within, whole_box
-from mpishard.io._formats._flat import check_holds, open_regular, read_at
-from mpishard.io._formats._zarr_legacy import (
-    check_codecs,
-    codec_names,
-    packing_attributes,
-)
-from mpishard.io._formats._zarr_tree import (
-    Node,
-    quietly,
-)
+from mpishard.io._bytes import check_holds, open_regular, read_at
+from mpishard.io._formats._zarr_codecs import check_codecs, codec_names
+from mpishard.io._formats._zarr_metadata import packing_attributes
+from mpishard.io._formats._zarr_tree import Node, quietly
 from mpishard.io._node_caches import relist
-from mpishard.io._stored import (
-    HostArray,
-    Source,
-    check_fixed_size,
-)
+from mpishard.io._stored import HostArray, Source, check_fixed_size
 from mpishard.io._versions import identity
 
 _BLOSC_LENGTH_AT = 12  # where the header of a Blosc buffer gives the buffer's length

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from mpishard.io._formats._flat import open_regular
+from mpishard.io._bytes import open_regular
 from mpishard.io._node_caches import reopen
 from mpishard.io._replace import is_scratch, look_for, names_in, real_path, recover, rewrite
 from mpishard.io._stored import name_parts

@@ -1,18 +1,11 @@
 """What a Zarr array passes on to its replacement: attributes, dimension names, fill value, chunks and codecs."""
 
-import base64
 import shutil
-import struct
-import warnings
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-import numcodecs  # type: ignore[import-untyped]
-import numpy as np
 import zarr
-from zarr.registry import get_codec_class
 from zarr.storage import MemoryStore, StorePath
 
 from mpishard._device.interface import DType
@@ -25,73 +18,9 @@ from mpishard.io._formats._packing import (
     retyped_attributes,
     reusable_packing,
 )
+from mpishard.io._formats._zarr_codecs import are_lossless, check_codecs, may_round
+from mpishard.io._formats._zarr_metadata import DIMENSIONS, dimension_names, fill_as_text, packing_attributes
 from mpishard.io._formats._zarr_tree import METADATA_FILES, Node, attributes_at, quietly
-from mpishard.io._stored import HostArray
-
-# Else Zarr leaves out the chunks that compare equal to the fill value, and some of those differ in their bits.
-EVERY_CHUNK = {"array.write_empty_chunks": True}
-
-DIMENSIONS = "_ARRAY_DIMENSIONS"  # xarray's names for the axes in version 2
-_DOUBLE = struct.Struct("<d")
-# These give back any bytes. Others may round, or suit only one dtype or number of axes.
-_LOSSLESS = {"blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd", "adler32", "crc32", "crc32c", "fletcher32"}
-_LOSSLESS |= {"jenkins_lookup3", "bytes", "sharding_indexed"}
-
-
-def _codecs_in(entries: object) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The name and configuration of each codec, those within shards too."""
-    for entry in entries if isinstance(entries, list) else [entries]:
-        if isinstance(entry, str):
-            yield entry, {}
-        elif isinstance(entry, dict) and "id" in entry:
-            yield str(entry["id"]), entry
-        elif isinstance(entry, dict):
-            configuration = entry.get("configuration") or {}
-            yield str(entry.get("name")), configuration
-            yield from _codecs_in(configuration.get("codecs"))
-            yield from _codecs_in(configuration.get("index_codecs"))
-
-
-def _codecs_of(node: Node) -> list[tuple[str, dict[str, Any]]]:
-    return [codec for key in ("filters", "compressor", "codecs") for codec in _codecs_in(node.metadata.get(key))]
-
-
-def codec_names(entries: object) -> set[str]:
-    return {name.removeprefix("numcodecs.") for name, _ in _codecs_in(entries)}
-
-
-def may_round(node: Node) -> bool:
-    return not {name.removeprefix("numcodecs.") for name, _ in _codecs_of(node)} <= _LOSSLESS
-
-
-def check_codecs(node: Node) -> None:
-    """Zarr finds some codecs missing only when it reads a chunk, and then it looks like damage."""
-    for name, configuration in _codecs_of(node):
-        plain = name.removeprefix("numcodecs.")
-        if plain == "pickle":
-            raise ValueError("its chunks are pickles, and nothing is ever unpickled; store it with another codec")
-        try:
-            if node.version == 3:
-                get_codec_class(name)
-            if node.version == 2 or plain != name:
-                numcodecs.get_codec(configuration | {"id": plain})
-        except (ImportError, KeyError, TypeError, ValueError) as error:
-            raise ValueError(
-                f"it needs the codec {name!r}, which Zarr cannot load here ({error}); "
-                "install the package that provides it, such as an extra of numcodecs, or imagecodecs"
-            ) from error
-
-
-def packing_attributes(array: Any) -> dict[str, Any]:
-    """As xarray finds them: in version 2 the fill value is the mask, and in version 3 a float's is in base64."""
-    attributes = {name: array.attrs[name] for name in ATTRIBUTES if name in array.attrs}
-    if array.metadata.zarr_format == 2:
-        if array.fill_value is not None:
-            attributes["_FillValue"] = array.fill_value
-    elif array.dtype.kind == "f" and isinstance(text := attributes.get("_FillValue"), str):
-        with suppress(ValueError, struct.error):
-            (attributes["_FillValue"],) = _DOUBLE.unpack(base64.standard_b64decode(text))
-    return attributes
 
 
 def fresh_settings(name: str, shape: Shape, dtype: DType, version: Literal[2, 3]) -> dict[str, Any]:
@@ -106,7 +35,7 @@ def fresh_settings(name: str, shape: Shape, dtype: DType, version: Literal[2, 3]
     return settings | {"dimension_names": names}
 
 
-class Legacy:
+class Predecessor:
     """An array that is about to be replaced. Local."""
 
     def __init__(self, node: Node) -> None:
@@ -148,7 +77,7 @@ class Legacy:
         node, old = self.node, self._array
         settings = fresh_settings(name, shape, dtype, node.version)
         attributes = dict(self._attributes)
-        names = attributes.get(DIMENSIONS) if node.version == 2 else node.metadata.get("dimension_names")
+        names = dimension_names(node)
         if not isinstance(names, list) or len(names) != len(shape):
             attributes |= settings.get("attributes", {})
         elif node.version == 3:
@@ -177,7 +106,7 @@ class Legacy:
             if value is None:
                 attributes.pop(key, None)
             elif key == "_FillValue" and self.node.version == 3 and dtype.kind == "f":
-                attributes[key] = base64.standard_b64encode(_DOUBLE.pack(value.item())).decode()
+                attributes[key] = fill_as_text(value.item())
             elif key in attributes:
                 attributes[key] = value.tolist()
         return {"attributes": attributes} | ({} if fill is None else {"fill_value": fill[()]})
@@ -190,24 +119,5 @@ class Legacy:
             serializer = {"serializer": old.serializer} if self.node.version == 3 else {}
             return {"filters": old.filters, "compressors": old.compressors} | serializer
         described = [codec.to_dict() if self.node.version == 3 else codec.get_config() for codec in old.compressors]
-        kept = [
-            codec for codec, entry in zip(old.compressors, described, strict=True) if codec_names(entry) <= _LOSSLESS
-        ]
+        kept = [codec for codec, entry in zip(old.compressors, described, strict=True) if are_lossless(entry)]
         return {"compressors": kept} if kept or not old.compressors else {}
-
-
-class Rehearsal:
-    """Runs single chunks through the codecs of an array with these settings, in memory."""
-
-    def __init__(self, settings: dict[str, Any]) -> None:
-        with quietly():
-            whole = zarr.create_array(MemoryStore(), **settings)
-        self.dtype, self.chunks = whole.dtype, whole.chunks
-        self._settings: dict[str, Any] = settings | {"chunks": whole.chunks, "shards": None}
-        del self._settings["shape"]
-
-    def round_trip(self, chunk: HostArray) -> HostArray:
-        with warnings.catch_warnings(action="ignore"), zarr.config.set(EVERY_CHUNK):
-            array = zarr.create_array(MemoryStore(), shape=chunk.shape, **self._settings)
-            array[...] = chunk
-            return np.asarray(array[...])

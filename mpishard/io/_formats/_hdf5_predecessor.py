@@ -94,7 +94,7 @@ def _write_attribute(dataset: Any, attribute: _Attribute) -> None:
         made.write(attribute.value, attribute.type)
 
 
-class _Legacy:
+class _Predecessor:
     """All that is passed on, in memory: the old dataset goes first, so that the new one can take its space."""
 
     def __init__(self, container: Any, name: str, shape: Shape, dtype: DType) -> None:
@@ -205,12 +205,12 @@ def _created(container: Any, dtype: DType, space: Any, creation: Any) -> Any:
 
 def make_dataset(container: Any, name: str, shape: Shape, dtype: DType) -> Any:
     """A new dataset of that name, like the one that it replaces."""
-    legacy = None if container.get(name) is None else _Legacy(container, name, shape, dtype)
+    old = None if container.get(name) is None else _Predecessor(container, name, shape, dtype)
     if name in container:
         del container[name]
-    if legacy is None:
+    if old is None:
         container[name] = dataset = _created(container, dtype, h5py.h5s.create_simple(shape), _creation(None))
     else:
-        container[name] = dataset = legacy.create(container, shape)
-        legacy.hand_over(dataset)
+        container[name] = dataset = old.create(container, shape)
+        old.hand_over(dataset)
     return dataset

@@ -1,15 +1,12 @@
-"""Checkpoints: each save writes a new folder of .npy files, and then switches the manifest to it."""
+"""A state into a checkpoint. Each save writes a new folder of .npy files, and then switches the manifest to it."""
 
-import errno
 import json
-import math
 import zlib
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -18,42 +15,24 @@ from mpishard._array.provenance import public_call
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
 from mpishard._device.arrays import as_array, device_of
 from mpishard._engine.agreement import agreed, check_same_everywhere, check_same_request, from_root
-from mpishard._layout.layout import Layout, on_one_rank, replicated
-from mpishard._layout.requests import layout_for
+from mpishard._layout.layout import on_one_rank, replicated
 from mpishard.io._access import Access, PathLike, as_path
-from mpishard.io._checkpoints._crc import RunningCrc, combined
 from mpishard.io._checkpoints._manifest import (
     MANIFEST,
     clear_for_save,
-    file_name,
     manifest_text,
     new_folder_name,
     read_manifest,
     remove_arrays,
 )
-from mpishard.io._checkpoints._sparse_entries import PARTS, restored_sparse
-from mpishard.io._checkpoints._state import (
-    Entry,
-    Key,
-    NestedPlacements,
-    asked_placements,
-    decoded,
-    describe_layout,
-    encoded,
-    in_order,
-    meshes_within,
-    saved_layout,
-    spelled,
-)
-from mpishard.io._checkpoints._values import is_from_ml_dtypes, ml_dtype
+from mpishard.io._checkpoints._state import Entry, Key, describe_layout, encoded, in_order, meshes_within, spelled
+from mpishard.io._checkpoints._values import is_from_ml_dtypes
 from mpishard.io._formats import _npy
-from mpishard.io._formats._flat import FlatArray, read_at, size_of
+from mpishard.io._formats._crc import RunningCrc, combined
 from mpishard.io._formats._single_file import write_file
 from mpishard.io._node_caches import reopen_along
 from mpishard.io._progress import Bar, progress_bar
 from mpishard.io._replace import fill, replacing_file, sync
-from mpishard.io._transfer import open_everywhere, read_array, shape_of
-from mpishard.io._versions import load_one_version
 
 
 @public_call
@@ -182,119 +161,3 @@ def _write(access: Access, path: Path, x: DistArray, bar: Bar) -> int:
     crc = RunningCrc()
     write_file(access, path, x, x.dtype, partial(_npy.write_header, header, x.nbytes), bar, crc)
     return combined(header, access.from_each(lambda: crc.share(len(header) + x.nbytes)), x.nbytes)
-
-
-@public_call
-def load_checkpoint(
-    dir: PathLike, *, mesh: DeviceMesh | None = None, placements: NestedPlacements = None, progress: bool = False
-) -> dict[Any, Any]:
-    """The state that `save_checkpoint` stored, on any number of ranks and either device. Collective.
-
-    Args:
-        placements: for all the DistArrays, or a dict nested like the state with those for some of them. The others
-            get their saved placements where those fit the mesh, and else the default ones.
-        progress: show a bar on mesh rank 0.
-
-    Raises:
-        FileNotFoundError: on every rank, if the folder holds no checkpoint.
-        ValueError: on every rank, if it is damaged.
-    """
-    mesh = mesh_or_default(mesh)
-    access = Access(mesh, "load the checkpoint", agreed(mesh, lambda: as_path(dir)))
-    return load_one_version(
-        access, lambda: [access.path / MANIFEST], lambda attempt, _: _read_state(attempt, placements, progress)
-    )
-
-
-def _read_state(access: Access, placements: NestedPlacements, progress: bool) -> dict[Any, Any]:
-    """Each save has a folder of its own, so a later one can make this fail, but cannot mix with it."""
-    mesh = access.mesh
-    folder, tree = access.from_root(lambda: read_manifest(access.path))
-    access.reach(access.path, (access.path / MANIFEST).stat)
-    entries: dict[Key, Entry] = {}
-
-    def survey() -> tuple[dict[Key, Layout], int]:
-        decoded(tree, entries.__setitem__)
-        distributed = {key: entry for key, entry in entries.items() if entry["kind"] == "distributed"}
-        nbytes = sum(map(_nbytes, entries.values()))
-        return {key: saved_layout(entry, mesh._shape) for key, entry in distributed.items()}, nbytes
-
-    saved, nbytes = access.agreed(survey)
-    layouts = agreed(mesh, lambda: _with_asked(saved, placements))
-    with progress_bar(access, progress, nbytes) as bar:
-
-        def access_to(key: Key, entry: Entry) -> Access:
-            path = access.path / folder / access.agreed(lambda: file_name(entry))
-            return replace(access, verb=f"load {spelled(key)} from", path=path)
-
-        def array_for(key: Key, entry: Entry) -> Any:
-            if entry["kind"] == "sparse":
-                return restored_sparse(entry, mesh, lambda part, layout: _read(access_to(key, part), part, layout, bar))
-            part = access_to(key, entry)
-            return _read(part, entry, layouts[key], bar) if key in layouts else _read_plain(part, entry, bar)
-
-        return cast(dict[Any, Any], decoded(tree, array_for))
-
-
-def _nbytes(entry: Entry) -> int:
-    if entry["kind"] == "sparse":
-        return sum(_nbytes(entry[name]) for name in PARTS)
-    return int(math.prod(entry["shape"]) * entry["itemsize"])
-
-
-def _with_asked(saved: dict[Key, Layout], placements: NestedPlacements) -> dict[Key, Layout]:
-    layouts = dict(saved)
-    for key, asked in asked_placements(placements, list(saved)).items():
-        # Placements meant for a whole tree should not fail on a 0-d array in it, which has no axis to split.
-        if asked is not None and saved[key]._shape:
-            try:
-                layouts[key] = layout_for(saved[key]._shape, saved[key]._mesh_shape, asked)
-            except (TypeError, ValueError) as error:
-                error.add_note(f"(in the placements for {spelled(key)}; a dict gives each array its own)")
-                raise
-    return layouts
-
-
-def _read_plain(access: Access, entry: Entry, bar: Bar) -> Any:
-    mesh = access.mesh if entry.get("device") == "cuda" else access.mesh._on_device("cpu")
-    array = _read(replace(access, mesh=mesh), entry, replicated(tuple(entry["shape"]), mesh._shape), bar)._local
-    return array[()] if entry["kind"] == "scalar" else array
-
-
-def _read(access: Access, entry: Entry, layout: Layout, bar: Bar) -> DistArray:
-    """Read one .npy file, and check it."""
-    with ExitStack() as stack:
-        # What root has found is not damaged for being out of another rank's sight.
-        open_ = _open_part if access.is_root else _npy.open_array
-        source = cast(FlatArray, open_everywhere(access, stack, partial(open_, access.path), None))
-
-        def check_header() -> None:
-            found = (shape_of(source), source.dtype.itemsize, size_of(source.file))
-            _check_intact(found == (layout._shape, entry["itemsize"], source.end))
-            if "dtype" in entry:
-                source.dtype = ml_dtype(entry["dtype"])
-                _check_intact(is_from_ml_dtypes(source.dtype) and source.dtype.itemsize == entry["itemsize"])
-
-        access.agreed(check_header)
-        source.crc = crc = RunningCrc()
-        x = read_array(access, source, layout, bar)
-        shares = access.from_each(lambda: crc.share(source.end))
-
-        def check_crc() -> None:
-            _check_intact(combined(read_at(source.file, 0, source.offset), shares, x.nbytes) == entry["crc32"])
-
-        access.agreed(check_crc)
-    return x
-
-
-def _open_part(path: Path, name: str | None) -> FlatArray:
-    try:
-        return _npy.open_array(path, name)
-    except FileNotFoundError as error:
-        # That type would tell a restarting job that there is no checkpoint yet.
-        raise OSError(errno.EIO, "the file is missing, so the checkpoint is damaged; use another") from error
-
-
-def _check_intact(is_intact: bool) -> None:
-    if not is_intact:
-        raise ValueError("it is damaged, as its size or checksum is not the manifest's; use another checkpoint")
