@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._engine import agreement
-from mpishard.io._node_caches import reopen_along
+from mpishard.io._node_caches import refresh, reopen_along
 
 T = TypeVar("T")
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -55,6 +55,17 @@ class Access:
     def agreed(self, compute: Callable[[], T]) -> T:
         with self._noting_failure():
             return agreement.agreed(self.mesh, lambda: self._explained(compute))
+
+    def alike(self, request: Callable[[], T]) -> T:
+        """The arguments that `request` checks and gives, which must be equal on all ranks."""
+        requests = agreement.from_each(self.mesh, request)
+        for rank, asked in enumerate(requests):
+            if asked != requests[0]:
+                raise ValueError(
+                    f"ranks 0 and {rank} {self.verb} different things ({requests[0]} and {asked}); "
+                    "pass the same arguments on every rank"
+                )
+        return requests[0]
 
     def reach(self, path: Path, find: Callable[[], T]) -> T:
         """Like `agreed`, for finding on every rank what root has just found or made at `path`."""
@@ -117,7 +128,14 @@ def _is_another(filename: object, path: Path) -> bool:
     return isinstance(filename, (str, Path)) and Path(filename) != path
 
 
-def as_path(path: object) -> Path:
+def access_to(mesh: DeviceMesh, verb: str, path: object) -> Access:
+    """The first step of every save and load."""
+    checked = agreement.agreed(mesh, lambda: _as_path(path))
+    refresh(checked)
+    return Access(mesh, verb, checked)
+
+
+def _as_path(path: object) -> Path:
     if not isinstance(path, (str, bytes, os.PathLike)):
         raise TypeError(f"each rank opens the file itself, so pass a str or a Path, not a {type(path).__name__}")
     if not os.fspath(path):

@@ -3,12 +3,10 @@
 import importlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._engine.agreement import from_each
-from mpishard.io._access import Access, PathLike, as_path, optional
-from mpishard.io._node_caches import refresh
+from mpishard.io._access import Access, PathLike, access_to, optional
 from mpishard.io._progress import Bar
 from mpishard.io._stored import Saved, Source
 from mpishard.io._versions import Growing
@@ -28,7 +26,7 @@ class FormatModule(Protocol):
         """Join each array to the stored one along axis 0, or create that. Collective."""
 
 
-class _Format(NamedTuple):
+class Format(NamedTuple):
     name: str  # also that of its module, and of its extra
     endings: tuple[str, ...]
     packages: tuple[str, ...]
@@ -40,12 +38,12 @@ class _Format(NamedTuple):
 
 
 _FORMATS = (
-    _Format("npy", (".npy",), ()),
-    _Format("safetensors", (".safetensors", ".safetensors.index.json"), ("safetensors", "ml_dtypes")),
-    _Format("hdf5", (".h5", ".hdf5"), ("h5py",)),
-    _Format("zarr", (".zarr",), ("zarr",)),
-    _Format("netcdf", (".nc", ".nc4", ".netcdf", ".cdf"), ("netCDF4",)),
-    _Format("npz", (".npz",), ()),
+    Format("npy", (".npy",), ()),
+    Format("safetensors", (".safetensors", ".safetensors.index.json"), ("safetensors", "ml_dtypes")),
+    Format("hdf5", (".h5", ".hdf5"), ("h5py",)),
+    Format("zarr", (".zarr",), ("zarr",)),
+    Format("netcdf", (".nc", ".nc4", ".netcdf", ".cdf"), ("netCDF4",)),
+    Format("npz", (".npz",), ()),
 )
 
 
@@ -65,32 +63,25 @@ def begin(
     format: str | None,
     default: str | None = None,
     **options: object,
-) -> tuple[Access, FormatModule]:
+) -> tuple[Access, Format]:
     """Check the arguments together: a library may be missing on some nodes, and each format has its own steps.
 
     `default` is the format of a path whose ending tells nothing. The `options` are plain values that must be equal
     on all ranks.
     """
+    access = access_to(mesh, verb, path)
 
-    def request() -> dict[str, object]:
+    def request() -> dict[str, Any]:
         if not isinstance(name, (str, type(None))):
             raise TypeError(f"name must be a str or None, not {name!r}")
-        found = _format_of(as_path(path), format, default)
+        found = _format_of(access.path, format, default)
         found.module()
-        refresh(as_path(path))
         return {"format": found.name, "name": name, **options}
 
-    requests = from_each(mesh, request)
-    for rank, asked in enumerate(requests):
-        if asked != requests[0]:
-            raise ValueError(
-                f"ranks 0 and {rank} {verb} different things ({requests[0]} and {asked}); "
-                "pass the same arguments on every rank"
-            )
-    return Access(mesh, verb, as_path(path)), _format_of(as_path(path), format, default).module()
+    return access, _format_of(access.path, access.alike(request)["format"])
 
 
-def _format_of(path: Path, wanted: str | None, default: str | None = None) -> _Format:
+def _format_of(path: Path, wanted: str | None, default: str | None = None) -> Format:
     names, lowered = [known.name for known in _FORMATS], path.name.lower()
     if wanted is not None:
         if str(wanted).lower() not in names:

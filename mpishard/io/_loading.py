@@ -58,7 +58,8 @@ def load(
     """
     mesh = mesh_or_default(mesh)
     entries = () if index is None else agreed(mesh, partial(entries_of, index))
-    access, format_ = begin(mesh, "load", path, name, format, index=entries, decode=repr(decode))
+    access, found = begin(mesh, "load", path, name, format, index=entries, decode=repr(decode))
+    format_ = found.module()
     if not isinstance(decode, (bool, np.bool_, type(None))):
         raise TypeError(f"decode must be True, False or None, not {decode!r}")
 

@@ -4,6 +4,7 @@ import codecs
 import locale
 import os
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from io import FileIO, StringIO
 from typing import Any
@@ -13,22 +14,18 @@ import numpy as np
 from mpishard._array.distarray import DistArray
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device.arrays import is_array, to_host
-from mpishard._device.interface import Array
 from mpishard._engine.agreement import agreed
-from mpishard._layout.boxes import Box, whole_box
-from mpishard._primitives.arguments import mesh_of, resolve_partial
-from mpishard._primitives.blocks import origin, with_new_rows
-from mpishard._primitives.flat_order import flattened
+from mpishard._layout.boxes import Box, Shape, whole_box
+from mpishard._primitives.arguments import mesh_of
 from mpishard._primitives.once import map_nested
-from mpishard.io._access import Access, as_path
+from mpishard.io._access import Access, access_to
 from mpishard.io._formats._encoded_tiles import write_encoded
 from mpishard.io._formats._npz import save_anew
 from mpishard.io._formats._single_file import save_file
-from mpishard.io._node_caches import refresh
-from mpishard.io._progress import Bar, progress_bar
+from mpishard.io._progress import Bar
 from mpishard.io._replace import fill, real_path, replacing_file
 from mpishard.io._saving import save
-from mpishard.io._stored import HostArray
+from mpishard.io._stored import HostArray, with_step_axis
 from mpishard.io._text_parsing import compression_of
 from mpishard.io._tiles import tiling
 
@@ -54,8 +51,7 @@ def _savez(is_compressed: bool, /, file: Any, *args: Any, allow_pickle: bool = T
     map_nested(plain, _check_plain)
     mesh = mesh_of(*values.values())
     path = agreed(mesh, lambda: os.fsdecode(file))
-    access = Access(mesh, "save", as_path(path if path.endswith(".npz") else f"{path}.npz"))
-    refresh(access.path)
+    access = access_to(mesh, "save", path if path.endswith(".npz") else f"{path}.npz")
     values |= {name: to_host(value) for name, value in plain.items() if is_array(value)}
     save_anew(access, values, is_compressed, allow_pickle)
 
@@ -84,8 +80,8 @@ def savetxt(
 ) -> None:
     if not isinstance(fname, (str, os.PathLike)):
         raise NoDistributedForm("for an open file (pass a path)")
-    access = Access(X._mesh, "write", agreed(X._mesh, lambda: as_path(fname)))
-    refresh(path := access.path)
+    access = access_to(X._mesh, "write", fname)
+    path = access.path
     if access.from_root(lambda: str(path.parent) in ("/dev", "/dev/fd") or path.is_fifo() or path.is_char_device()):
         raise NoDistributedForm("for a pipe or a device")
     compression = compression_of(path)
@@ -104,39 +100,37 @@ def savetxt(
 
     # Without rows, this is also for NumPy's own checks.
     bare = encoded(True, True, np.empty(X.shape if not X.size else (0, *X.shape[1:])[: X.ndim], X.dtype))
-    with replacing_file(access, real_path(path)) as scratch:
-        if X.size:
-            rows = tiling(whole_box(X.shape), X._layout, max(X.itemsize, _TEXT_BYTES), (1, *X.shape[1:]))
-            write_encoded(access, scratch, 0, X, rows, encode, Bar())
+    _write_text(access, X, (1, *X.shape[1:]), encode, bare)
+
+
+def _write_text(
+    access: Access, x: DistArray, unbroken: Shape | None, encode: Callable[[Box, HostArray], bytes], if_empty: bytes
+) -> None:
+    """Replace the file with the text of the tiles, each of which is made of pieces of shape `unbroken`."""
+    with replacing_file(access, real_path(access.path)) as scratch:
+        if x.size:
+            tiles = tiling(whole_box(x.shape), x._layout, max(x.itemsize, _TEXT_BYTES), unbroken)
+            write_encoded(access, scratch, 0, x, tiles, encode, Bar())
         else:
-            access.from_root(partial(fill, scratch, bare))
+            access.from_root(partial(fill, scratch, if_empty))
 
 
 @implements(np.ndarray.tofile)
 def tofile(x: DistArray, file: Any, sep: str, format: str) -> None:
-    access = Access(x._mesh, "write", agreed(x._mesh, lambda: as_path(file)))
-    refresh(access.path)
-    if sep != "":
-        x = _as_text(access, flattened(resolve_partial(x)), sep, format)
+    access = access_to(x._mesh, "write", file)
 
     def frame(fresh: FileIO) -> int:
         fresh.truncate(x.nbytes)
         return 0
 
-    with progress_bar(access, False, x.nbytes) as bar:
-        save_file(access, x, x.dtype, frame, bar)
-
-
-def _as_text(access: Access, vector: DistArray, sep: str, format: str) -> DistArray:
-    """Its bytes, of which each rank has those of its own elements."""
-
-    def own_text() -> Array:
-        block = to_host(vector._local)
+    def encode(tile: Box, values: HostArray) -> bytes:
         with tempfile.TemporaryFile() as text:  # NumPy formats only into a real file
-            block.tofile(text, sep, format)
-            if block.size and origin(vector)[0] + block.size < vector.size:
-                text.write(sep.encode())
+            values.tofile(text, sep, format)
             text.seek(0)
-            return vector._mesh._device.adopt(np.fromfile(text, np.uint8))
+            is_first = not any(start for start, _ in tile)
+            return (b"" if is_first else sep.encode()) + text.read()
 
-    return with_new_rows(vector, access.agreed(own_text))
+    if sep != "":
+        _write_text(access, x if x.ndim else with_step_axis(x), None, encode, b"")
+    else:
+        save_file(access, x, x.dtype, frame, Bar())

@@ -61,7 +61,8 @@ def save(
     given = agreed(mesh, lambda: _given(mesh, x, name, dims, attrs, append))
     described = [(one.name, one.array.shape, str(one.array.dtype), one.dims, one.attrs is None) for one in given]
     verb = "append to" if append else "save"
-    access, format_ = begin(mesh, verb, path, name, format, arrays=described, append=append)
+    access, found = begin(mesh, verb, path, name, format, arrays=described, append=append)
+    format_ = found.module()
     arrays = []
     for one, value in zip(given, values, strict=True):
         if not isinstance(value, DistArray):

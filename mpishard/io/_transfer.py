@@ -30,13 +30,14 @@ from mpishard.io._stored import HostArray, Sink, Source
 from mpishard.io._tiles import own_tiles, suits_file, tiling
 
 T = TypeVar("T")
+Opened = TypeVar("Opened", bound=Source)
 
 
 def open_everywhere(
-    access: Access, stack: ExitStack, open_: Callable[[str | None], Source], name: str | None
-) -> Source:
+    access: Access, stack: ExitStack, open_: Callable[[str | None], Opened], name: str | None
+) -> Opened:
     """Open the array on every rank until `stack` closes. Root goes first: it settles the name."""
-    opened: list[Source] = []
+    opened: list[Opened] = []
 
     def described(name: str | None) -> tuple[str | None, object]:
         if not opened:

@@ -14,7 +14,7 @@ from mpishard._comm.mesh import DeviceMesh, mesh_or_default
 from mpishard._engine.agreement import agreed
 from mpishard._layout.layout import Layout, replicated
 from mpishard._layout.requests import layout_for
-from mpishard.io._access import Access, PathLike, as_path
+from mpishard.io._access import Access, PathLike, access_to
 from mpishard.io._bytes import read_at, size_of
 from mpishard.io._checkpoints._manifest import (
     MANIFEST,
@@ -56,7 +56,7 @@ def load_checkpoint(
         ValueError: on every rank, if it is damaged.
     """
     mesh = mesh_or_default(mesh)
-    access = Access(mesh, "load the checkpoint", agreed(mesh, lambda: as_path(dir)))
+    access = access_to(mesh, "load the checkpoint", dir)
     return load_one_version(
         access, lambda: [access.path / MANIFEST], lambda attempt, _: _read_state(attempt, placements, progress)
     )
@@ -79,14 +79,16 @@ def _read_state(access: Access, placements: NestedPlacements, progress: bool) ->
     layouts = agreed(mesh, lambda: _with_asked(saved, placements))
     with progress_bar(access, progress, nbytes) as bar:
 
-        def access_to(key: Key, entry: Entry) -> Access:
+        def access_for(key: Key, entry: Entry) -> Access:
             path = access.path / folder / access.agreed(lambda: file_name(entry))
             return replace(access, verb=f"load {spelled(key)} from", path=path)
 
         def array_for(key: Key, entry: Entry) -> Any:
             if entry["kind"] == "sparse":
-                return restored_sparse(entry, mesh, lambda part, layout: _read(access_to(key, part), part, layout, bar))
-            part = access_to(key, entry)
+                return restored_sparse(
+                    entry, mesh, lambda part, layout: _read(access_for(key, part), part, layout, bar)
+                )
+            part = access_for(key, entry)
             return _read(part, entry, layouts[key], bar) if key in layouts else _read_plain(part, entry, bar)
 
         return cast(dict[Any, Any], decoded(tree, array_for))
@@ -122,7 +124,7 @@ def _read(access: Access, entry: Entry, layout: Layout, bar: Bar) -> DistArray:
     with ExitStack() as stack:
         # What root has found is not damaged for being out of another rank's sight.
         open_ = _open_part if access.is_root else _npy.open_array
-        source = cast(FlatArray, open_everywhere(access, stack, partial(open_, access.path), None))
+        source = open_everywhere(access, stack, partial(open_, access.path), None)
 
         def check_header() -> None:
             found = (shape_of(source), source.dtype.itemsize, size_of(source.file))

@@ -16,7 +16,7 @@ from mpishard._comm.mesh import DeviceMesh, mesh_or_default
 from mpishard._device.arrays import as_array, device_of
 from mpishard._engine.agreement import agreed, check_same_everywhere, check_same_request, from_root
 from mpishard._layout.layout import on_one_rank, replicated
-from mpishard.io._access import Access, PathLike, as_path
+from mpishard.io._access import Access, PathLike, access_to
 from mpishard.io._checkpoints._manifest import (
     MANIFEST,
     clear_for_save,
@@ -50,7 +50,7 @@ def save_checkpoint(dir: PathLike, state: Mapping[Any, Any], *, progress: bool =
         progress: show a bar on mesh rank 0.
     """
     mesh = next(meshes_within(state), None) or mesh_or_default(None)
-    access = Access(mesh, "save the checkpoint", agreed(mesh, lambda: as_path(dir)))
+    access = access_to(mesh, "save the checkpoint", dir)
     tree, arrays = _take_apart(mesh, state)
     directory = access.path
     access.from_root(lambda: _make_folder(directory))

@@ -14,7 +14,7 @@ from mpishard.io._format_table import FormatModule, begin
 from mpishard.io._progress import Bar
 
 NUMERIC_KINDS = "biufc"
-_FORMATS = ("_netcdf", "_zarr")
+_FORMATS = ("netcdf", "zarr")
 
 
 class Frame(Protocol):
@@ -46,9 +46,9 @@ def begin_dataset(
     mesh: DeviceMesh, verb: str, path: PathLike, **options: object
 ) -> tuple[Access, FormatModule, StoreModule]:
     # Models name their output freely, as in wrfout_d01_2000-01-01_00:00:00.
-    access, format_ = begin(mesh, verb, path, None, None, "netcdf", **options)
-    name = cast(Any, format_).__name__.rpartition(".")[2]
-    if name not in _FORMATS:
+    access, found = begin(mesh, verb, path, None, None, "netcdf", **options)
+    if found.name not in _FORMATS:
         raise ValueError(f"cannot {verb} {str(access.path)!r} as a dataset; end its name with .nc or .zarr")
     agreed(mesh, lambda: optional("xarray", "xarray"))
-    return access, format_, cast(StoreModule, importlib.import_module(f"mpishard.io._datasets.{name}_store"))
+    stores = importlib.import_module(f"mpishard.io._datasets._{found.name}_store")
+    return access, found.module(), cast(StoreModule, stores)
