@@ -67,16 +67,12 @@ def load(
         with ExitStack() as stack:
             source = open_everywhere(access, stack, partial(format_.open_array, access.path), name)
             version.check_current()
-            is_decoded = decode or (decode is None and _decodes_by_default(source))
+            is_decoded = source.decodes_by_default if decode is None else decode
             values = access.agreed(partial(Unpacked, source)) if is_decoded and source.attributes else source
             values = selected(values, entries)
             layout = agreed(mesh, lambda: layout_for(shape_of(values), mesh._shape, placements))
-            # A checksum covers all of an array, so a part goes unchecked.
-            check = source.checking() if values is source and hasattr(source, "checking") else None
-            with progress_bar(access, progress, values.nbytes) as bar:
+            with values.checking(access), progress_bar(access, progress, values.nbytes) as bar:
                 x = read_array(access, values, layout, bar)
-            if check is not None:
-                check(access)
             if source.is_held:
                 version.check_unwritten()
             else:
@@ -87,12 +83,8 @@ def load(
     return load_one_version(access, partial(format_.locate, access.path, name), read)
 
 
-def _decodes_by_default(source: Source) -> bool:
-    return bool(getattr(source, "decodes_by_default", False))
-
-
 def _warn_of_packing(path: Path, source: Source, x: DistArray, decode: bool | None) -> None:
-    if (decode is None and _decodes_by_default(source)) or not is_packed(source.dtype, source.attributes):
+    if (decode is None and source.decodes_by_default) or not is_packed(source.dtype, source.attributes):
         return
     array = repr(str(path)) if source.name is None else f"{source.name!r} in {str(path)!r}"
     if decode is None:

@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.distarray import DistArray
 from mpishard._array.provenance import public_call
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
 from mpishard._device.arrays import as_array, is_array, to_host
 from mpishard._engine.agreement import agreed, check_same_everywhere
-from mpishard._layout.layout import on_one_rank, replicated
 from mpishard.io._access import PathLike
 from mpishard.io._format_table import begin
 from mpishard.io._formats._appended_values import announce
 from mpishard.io._progress import progress_bar
-from mpishard.io._stored import Saved, check_fixed_size, with_step_axis
+from mpishard.io._stored import Saved, check_fixed_size, roots_copy, with_step_axis
 
 
 @public_call
@@ -117,10 +116,10 @@ def _as_distarray(mesh: DeviceMesh, key: str, value: Any) -> DistArray:
             f"{key!r} is a {type(value).__name__}, not an array; convert it with numpy.asarray, "
             "or use save_dataset or save_checkpoint"
         )
-    # It stays on the host, as a GPU holds no strings or dates. Root's copy alone is written.
+    # It stays on the host, as a GPU holds no strings or dates.
     plain = to_host(as_array(value))
     check_fixed_size(plain.dtype)
-    return wrap(plain, on_one_rank(plain.shape, mesh._shape, 0) if plain.ndim else replicated((), mesh._shape), mesh)
+    return roots_copy(mesh, plain)
 
 
 def _checked_dims(dims: Any, x: DistArray, what: str, append: bool) -> tuple[str, ...] | None:

@@ -69,10 +69,7 @@ def selected(source: Source, entries: Entries) -> Source:
 
 
 class _Selection(Source):
-    """`ranges` has the indices along each axis of `source`, and `axes` the one that each new axis follows, if any.
-
-    The source stays its opener's to close.
-    """
+    """`ranges` has the indices along each axis of `source`, and `axes` the one that each new axis follows, if any."""
 
     def __init__(self, source: Source, ranges: list[range], axes: list[int | None]) -> None:
         self._source, self._ranges, self._axes = source, ranges, axes
@@ -106,9 +103,6 @@ class _Selection(Source):
         self._source.read(around, values := np.zeros(box_shape(around), self.dtype))
         within = [slice(p[0] - start, p[-1] + 1 - start, p.step) for p, (start, _) in zip(parts, around, strict=True)]
         out[...] = _view(values, within)
-
-    def close(self) -> None:
-        pass
 
 
 def _view(array: Array, slices: Iterable[slice]) -> Array:

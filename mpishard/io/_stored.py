@@ -4,14 +4,17 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
 from mpishard._array.distarray import DistArray, wrap
-from mpishard._device.interface import DType
+from mpishard._comm.mesh import DeviceMesh
+from mpishard._device.interface import Array, DType
 from mpishard._layout.boxes import Box, Shape
-from mpishard._layout.layout import Split, holds, with_splits
+from mpishard._layout.layout import Split, holds, on_one_rank, replicated, with_splits
+from mpishard.io._access import Access
 
 HostArray: TypeAlias = NDArray[Any]
 
@@ -34,6 +37,11 @@ def with_step_axis(x: DistArray) -> DistArray:
     return wrap(local, with_splits(x._layout, (Split.whole(1), *x._layout._splits)), x._mesh)
 
 
+def roots_copy(mesh: DeviceMesh, plain: Array) -> DistArray:
+    """Root's copy of a plain array, to be written: were the ranks' to differ, a mixture would be nobody's. Local."""
+    return wrap(plain, on_one_rank(plain.shape, mesh._shape, 0) if plain.ndim else replicated((), mesh._shape), mesh)
+
+
 def check_bare(arrays: Sequence[Saved], format: str) -> None:
     """For the formats that hold nothing but values."""
     for word in ("dims", "attrs"):
@@ -51,6 +59,7 @@ class Source(ABC):
     element_ndim = 0  # so many last axes lie within a stored element, and a box must hold them whole
     is_transposed = False  # Fortran order: `shape` and boxes are those of the transpose
     attributes: Mapping[str, Any] = {}  # those that tell how it is packed
+    decodes_by_default = False  # whether its usual readers apply those
     is_held = True  # False where each read opens files by name, and would find those of a later save
     fingerprint: object = None  # differs between ranks that have opened different files
 
@@ -62,8 +71,12 @@ class Source(ABC):
     def read(self, box: Box, out: HostArray) -> None:
         """Fill `out`, which is C-ordered and of this dtype."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def checking(self, access: Access) -> AbstractContextManager[object]:
+        """Around a read of all of it by the ranks, to check it if the format can. Collective."""
+        return nullcontext()
+
+    def close(self) -> None:  # noqa: B027
+        """Nothing, for one that reads through another source, which stays its opener's to close."""
 
 
 class Sink(ABC):

@@ -58,41 +58,40 @@ class Version:
         access.from_root(note)
 
     def is_current(self) -> bool:
-        def look() -> bool:
-            with suppress(OSError, ValueError):
-                return {path: identity(path) for path in _paths(self._locate())} == self._found
-            return False
-
-        return self._access.from_root(look)
+        return self._holds(lambda: {path: identity(path) for path in _paths(self._locate())} == self._found)
 
     def check_current(self) -> None:
         def look() -> bool:
-            with suppress(OSError, ValueError):
-                return _paths(self._locate()) == list(self._found) and all(
-                    identity(path) == found or self._has_only_grown(path) for path, found in self._found.items()
-                )
-            return False
+            return _paths(self._locate()) == list(self._found) and all(
+                identity(path) == found or self._has_only_grown(path) for path, found in self._found.items()
+            )
 
-        if not self._access.from_root(look):
+        if not self._holds(look):
             raise _SupersededError
-
-    def _has_only_grown(self, path: Path) -> bool:
-        old, new = self._found[path], identity(path)
-        return bool(path in self._growing and old and new and old[0] == new[0] and self._growing[path]())
 
     def check_unwritten(self) -> None:
         """For files that every rank holds open: a rename cannot disturb those, but a write in place can."""
 
         def look() -> bool:
+            return all(
+                _last_write(descriptor) == found or self._has_only_grown(path)
+                for path, (descriptor, found) in self._held.items()
+            )
+
+        if not self._holds(look):
+            raise _SupersededError
+
+    def _holds(self, look: Callable[[], bool]) -> bool:
+        def attempt() -> bool:
             with suppress(OSError, ValueError):
-                return all(
-                    _last_write(descriptor) == found or self._has_only_grown(path)
-                    for path, (descriptor, found) in self._held.items()
-                )
+                return look()
             return False
 
-        if not self._access.from_root(look):
-            raise _SupersededError
+        return self._access.from_root(attempt)
+
+    def _has_only_grown(self, path: Path) -> bool:
+        old, new = self._found[path], identity(path)
+        return bool(path in self._growing and old and new and old[0] == new[0] and self._growing[path]())
 
 
 def _paths(located: Sequence[Path | Growing]) -> list[Path]:

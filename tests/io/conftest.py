@@ -54,6 +54,14 @@ def refused(mesh, folder):
 
 
 @pytest.fixture
+def xarray():
+    """Imported late, as it is slow and most launches select none of these tests."""
+    import xarray
+
+    return xarray
+
+
+@pytest.fixture
 def impatient(monkeypatch):
     """Nobody waits for HDF5's lock."""
     monkeypatch.setattr("mpishard.io._formats._hdf5_files.READER_WAITS_SECONDS", 0)

@@ -17,14 +17,6 @@ PACKED = {"dtype": "int16", "scale_factor": 0.5, "add_offset": 200.0, "_FillValu
 
 
 @pytest.fixture
-def xarray():
-    """Imported late, as it is slow and most launches select none of these tests."""
-    import xarray
-
-    return xarray
-
-
-@pytest.fixture
 def whole(xarray):
     t = 200 + numbered((7, 5, 2)) / 2
     t[2] = t[0, 1, 1] = np.nan

@@ -33,14 +33,6 @@ PACKINGS = {
 RARE = ("int32", "offset", "filled floats")
 
 
-@pytest.fixture
-def xarray():
-    """Imported late, as it is slow and most launches select none of these tests."""
-    import xarray
-
-    return xarray
-
-
 @pytest.fixture(params=["v2.zarr", "v3.zarr", "x.h5"])
 def path(request, folder):
     return folder / request.param

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.distarray import DistArray
 from mpishard._array.provenance import public_call
 from mpishard._comm.mesh import DeviceMesh, mesh_or_default
 from mpishard._device.arrays import as_array, device_of
 from mpishard._engine.agreement import agreed, check_same_everywhere, check_same_request, from_root
-from mpishard._layout.layout import on_one_rank, replicated
 from mpishard.io._access import Access, PathLike, access_to
 from mpishard.io._checkpoints._manifest import (
     MANIFEST,
@@ -33,6 +32,7 @@ from mpishard.io._formats._single_file import write_file
 from mpishard.io._node_caches import reopen_along
 from mpishard.io._progress import Bar, progress_bar
 from mpishard.io._replace import fill, replacing_file, sync
+from mpishard.io._stored import roots_copy
 
 
 @public_call
@@ -117,9 +117,7 @@ def _take_apart(mesh: DeviceMesh, state: object) -> tuple[Any, list[tuple[Entry,
         entry["file"], value = f"{number}.npy", found[key][1]
         if not isinstance(value, DistArray):
             check_same_everywhere(mesh, plain := as_array(value))
-            # Root's copy alone is written: were the ranks' to differ, a mixture would be nobody's.
-            owner = on_one_rank(plain.shape, mesh._shape, 0) if plain.ndim else replicated((), mesh._shape)
-            value = wrap(plain, owner, mesh)
+            value = roots_copy(mesh, plain)
         arrays.append((entry, value))
     return tree, arrays
 

@@ -62,9 +62,6 @@ class _Decoded(Source):
             tile = xarray.Dataset({"tile": (axes, numbers, self._variable.stored_attrs)})
             out[...] = xarray.decode_cf(tile, decode_times=False)["tile"].values
 
-    def close(self) -> None:
-        pass
-
 
 @public_call
 def load_dataset(

@@ -1,8 +1,8 @@
 """NumPy's .npz files: a zip file of .npy files, each stored or deflated."""
 
 import zlib
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from io import FileIO
 from pathlib import Path
@@ -61,17 +61,13 @@ class _Member(FlatArray):
         for offset, run in self._runs(box, out):
             self._contents.inflate_into(offset, run)
 
-    def checking(self) -> Callable[[Access], None] | None:
-        """Call it before the ranks read all of the array, and its collective result afterwards."""
-        if self._is_deflated:
-            return None
+    @contextmanager
+    def checking(self, access: Access) -> Iterator[None]:
         self.crc = crc = RunningCrc()
-
-        def check(access: Access) -> None:
+        yield
+        if not self._is_deflated:  # else inflating has checked it
             shares = access.from_each(lambda: crc.share(self.end))
             access.agreed(lambda: _zip.check_crc(self._member, combined(self._header, shares, self.nbytes)))
-
-        return check
 
 
 def locate(path: Path, name: str | None) -> list[Path]:

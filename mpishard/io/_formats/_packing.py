@@ -168,7 +168,7 @@ def converted(value: object, dtype: DType) -> HostArray | None:
 
 
 class Unpacked(Source):
-    """The values of a source that stays its opener's to close."""
+    """The values that a source's numbers stand for."""
 
     def __init__(self, source: Source) -> None:
         self._source, self._packing = source, Packing.of(source.dtype, source.attributes)
@@ -179,6 +179,3 @@ class Unpacked(Source):
         numbers = out if self.dtype == self._source.dtype else np.empty(out.shape, self._source.dtype)
         self._source.read(box, numbers)
         self._packing.unpacked(numbers, out)
-
-    def close(self) -> None:
-        pass

@@ -76,10 +76,9 @@ def save(access: Access, arrays: Sequence[Saved], bar: Bar) -> None:
 
 
 def append(access: Access, arrays: Sequence[Saved], bar: Bar) -> None:
-    def refuse() -> None:
-        raise ValueError("the tensors of a safetensors file cannot grow; use .npy, .zarr, .h5 or .nc")
-
-    access.agreed(refuse)
+    raise ValueError(
+        f"cannot append to {str(access.path)!r}: a safetensors file cannot grow; use .npy, .zarr, .h5 or .nc"
+    )
 
 
 def _little_endian(dtype: DType) -> DType:
