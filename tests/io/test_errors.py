@@ -244,6 +244,9 @@ def safetensors_with(**entry):
     [
         ("x.npy", npy_with(f"{{'descr': '<f8', 'fortran_order': False, 'shape': ({1 << 60},)}}"), "calls for"),
         ("x.npy", npy_with("{'descr': '<f8', 'fortran_order': False, 'shape': (-2, -2)}"), "which no array has"),
+        ("x.npy", npy_with("{'descr': '<f8', 'shape': (2,"), "its header, .*descr.*, is damaged"),
+        ("x.npy", npy_with("{'descr': (), 'fortran_order': False, 'shape': ()}"), "is damaged"),
+        ("x.npy", b"1.0, 2.0, 3.0", "does not begin as a .npy file"),
         ("x.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff{}", "calls for"),
         ("x.npy", b"\x93NUMPY\x04\x00" + bytes(64), r"version \(4, 0\)"),
         ("x.safetensors", safetensors_with(dtype="U8", shape=[1 << 50], data_offsets=[0, 1 << 50]), "truncated"),
@@ -252,7 +255,7 @@ def safetensors_with(**entry):
         ("x.safetensors", struct.pack("<Q", 1 << 60) + b"{}", "truncated"),
         ("x.safetensors.index.json", b"[]", "no 'weight_map'"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_headers_are_checked_before_anything_is_allocated(name, content, match, folder, on_root, refused):
     on_root((folder / name).write_bytes, content)

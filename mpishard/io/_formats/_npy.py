@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from io import BytesIO, FileIO
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, NamedTuple
 
 from numpy.lib import format as npy
@@ -53,8 +54,6 @@ def open_array(path: Path, name: str | None) -> FlatArray:
         header, shape, is_fortran, dtype = header_of(partial(read_at, file))
         offset = len(header)
         check_fixed_size(dtype)
-        if dtype.shape or min(shape, default=0) < 0:
-            raise ValueError(f"its header gives shape {shape} and dtype {dtype}, which no array has; it is damaged")
         array = FlatArray(file, offset, shape[::-1] if is_fortran else shape, dtype)
         check_holds(file, array.end)
         array.is_transposed, array.fingerprint = is_fortran, fingerprint(file, offset, array.end)
@@ -157,7 +156,9 @@ class Header(NamedTuple):
 
 def header_of(read: Callable[[int, int], bytes]) -> Header:
     """`read` takes an offset in the file, and a length."""
-    version = npy.read_magic(BytesIO(read(0, npy.MAGIC_LEN)))
+    if not (magic := read(0, npy.MAGIC_LEN)).startswith(npy.MAGIC_PREFIX):
+        raise ValueError("it does not begin as a .npy file does, so it is damaged or of another format")
+    version = npy.read_magic(BytesIO(magic))
     if version not in _LENGTH_FIELDS:
         raise ValueError(f"it has version {version} of the .npy format, and only 1.0, 2.0 and 3.0 are known")
     field = _LENGTH_FIELDS[version]
@@ -167,11 +168,16 @@ def header_of(read: Callable[[int, int], bytes]) -> Header:
     start = npy.MAGIC_LEN + field.size
     data = read(0, start + length)
     text = data[start:]
-    if version == (3, 0):
-        # NumPy has no public reader for this version. It is 2.0 in UTF-8, and escapes mean the same in a literal.
-        text = text.decode().encode("ascii", "backslashreplace")
-    as_version_2 = BytesIO(struct.pack("<I", len(text)) + text)
-    shape, is_fortran, dtype = npy.read_array_header_2_0(as_version_2, max_header_size=len(text))
+    try:
+        if version == (3, 0):
+            # NumPy has no public reader for this version. It is 2.0 in UTF-8, and escapes mean the same in a literal.
+            text = text.decode().encode("ascii", "backslashreplace")
+        as_version_2 = BytesIO(struct.pack("<I", len(text)) + text)
+        shape, is_fortran, dtype = npy.read_array_header_2_0(as_version_2, max_header_size=len(text))
+    except (LookupError, SyntaxError, TokenError, TypeError, ValueError) as error:
+        raise ValueError(f"its header, {text.strip()[:80]!r}, is damaged; use another copy of the file") from error
+    if dtype.shape or min(shape, default=0) < 0:
+        raise ValueError(f"its header gives shape {shape} and dtype {dtype}, which no array has; it is damaged")
     return Header(data, tuple(map(int, shape)), is_fortran, dtype)
 
 

@@ -48,7 +48,7 @@ class _Member(FlatArray):
         self._is_deflated = member.compress_type == ZIP_DEFLATED
         offset = len(self._header) + (0 if self._is_deflated else self._contents.offset)
         super().__init__(file, offset, shape[::-1] if self.is_transposed else shape, dtype)
-        if dtype.shape or min(shape, default=0) < 0 or len(self._header) + self.nbytes != member.file_size:
+        if len(self._header) + self.nbytes != member.file_size:
             raise ValueError(
                 f"{member.filename!r} has {member.file_size} bytes, which do not fit its shape {shape} and dtype "
                 f"{dtype}; the file is damaged"
