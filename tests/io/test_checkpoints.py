@@ -212,7 +212,7 @@ def test_a_damaged_manifest_is_not_loaded_but_can_be_replaced(folder, on_root):
 
 def test_a_state_that_cannot_be_stored_on_one_rank_writes_nothing(mesh, folder):
     cycle = {}
-    cycle["self"] = cycle
+    cycle["self"] = cycle["parent"] = cycle
     for value, kind, match in [
         ({1, 2}, TypeError, r"state\['bad'\] is a set"),
         ({1.5: 2}, TypeError, "has the key 1.5"),

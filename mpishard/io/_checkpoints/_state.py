@@ -34,15 +34,15 @@ def in_order(key: Key) -> list[tuple[bool, str]]:
     return [(isinstance(part, str), part if isinstance(part, str) else f"{part!r:>20}") for part in key]
 
 
-def meshes_within(value: object, depth: int = 0) -> Iterator[DeviceMesh]:
+def meshes_within(value: object, around: tuple[int, ...] = ()) -> Iterator[DeviceMesh]:
     """Never fails, whatever `value` is: until a mesh is known, the ranks cannot agree on an error."""
     if isinstance(value, DistArray):
         yield value._mesh
     elif isinstance(value, HoldsRows):
         yield value._stored.mesh
-    elif isinstance(value, (Mapping, list, tuple)) and depth < _DEEPEST:
+    elif isinstance(value, (Mapping, list, tuple)) and len(around) < _DEEPEST and id(value) not in around:
         for item in [value[key] for key in sorted(value, key=repr)] if isinstance(value, Mapping) else value:
-            yield from meshes_within(item, depth + 1)
+            yield from meshes_within(item, (*around, id(value)))
 
 
 def encoded(value: Any, entry_for: Callable[[Key, Any], Entry], key: Key = ()) -> Any:
