@@ -1,6 +1,7 @@
 """The formats, and which of them a call means."""
 
 import importlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, cast
@@ -90,7 +91,8 @@ def _format_of(path: Path, wanted: str | None, default: str | None = None) -> Fo
     for known in _FORMATS:
         if lowered.endswith(known.endings):
             return known
-    if any(part.lower().endswith(".zarr") for part in path.parts):  # an array's own path within its store
+    is_in_store = any(part.lower().endswith(".zarr") for part in path.parts)
+    if is_in_store or any(os.path.exists(path / marker) for marker in ("zarr.json", ".zgroup", ".zarray")):
         return _format_of(path, "zarr")
     endings = ", ".join(ending for known in _FORMATS for ending in known.endings)
     ways = [way for others, way in _OTHER_WAYS.items() if lowered.endswith(others)]

@@ -122,6 +122,14 @@ def test_a_models_own_name_and_months_are_taken(xarray, mesh, folder):
     xarray.testing.assert_identical(found.as_numpy(), xarray.concat([step, step], "time"))
 
 
+def test_a_zarr_store_is_known_by_its_metadata(xarray, mesh, folder, on_root):
+    step = xarray.Dataset({"u": (("time", "x"), [[2.0, 3]])})
+    on_root(write, step, folder / "a.zarr")
+    on_root((folder / "a.zarr").rename, path := folder / "output")
+    io.save_dataset(path, spread(step, mesh), append="time")
+    assert io.load_dataset(path).u.values.tolist() == io.load(path, "u").tolist() == [[2, 3]] * 2
+
+
 def test_strings_are_not_appended(xarray, folder, refused):
     io.save_dataset(path := folder / "a.nc", step := xarray.Dataset({"label": ("time", ["a"])}), append="time")
     with refused(ValueError, "'label' holds strings"):
