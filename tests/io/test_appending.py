@@ -88,6 +88,19 @@ def test_a_run_appends_steps_that_xarray_reads(extension, folder, on_root, refus
 
 
 @pytest.mark.parametrize("extension", [".h5", ".zarr"])
+def test_an_array_and_its_coordinate_may_take_turns_but_not_part(extension, folder, on_root, refused):
+    path, u = folder / f"x{extension}", ms.distribute(OLD[0])
+    io.save(path, {"u": u, "time": 0.0}, dims={"u": ("time", "y", "x")}, append=True)
+    io.save(path, u, "u", append=True)
+    with refused(ValueError, "'u' has 2 steps, but its coordinate 'time' only 1"):
+        io.save(path, u, "u", append=True)
+    for time in (1.0, 2.0):
+        io.save(path, {"time": time}, append=True)
+    io.save(path, u, "u", append=True)
+    assert on_root(dataset_in, path).u.time.values.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("extension", [".h5", ".zarr"])
 def test_values_are_packed_as_xarray_has_packed_the_earlier(extension, folder, on_root, refused):
     import xarray
 

@@ -34,6 +34,7 @@ class Stored(NamedTuple):
     attributes: Mapping[str, Any] = {}  # those that tell how it is packed
     dims: tuple[str, ...] | None = None
     units: Mapping[str, str] = {}
+    coordinate_length: int | None = None  # that of its first dimension, where it has a coordinate
 
 
 def units_among(attributes: Mapping[str, Any]) -> dict[str, str]:
@@ -61,6 +62,12 @@ def _checked(what: str, one: Saved, stored: Stored) -> tuple[str, ...] | None:
         raise ValueError(
             f"{what} has shape {stored.shape}, which an array of shape {shape} does not join along axis 0; "
             f"pass one step of shape {stored.shape[1:]}, or several along a first axis"
+        )
+    # The arrays may take turns, so being ahead is a fault only when the next turn comes.
+    if stored.dims and stored.coordinate_length is not None and stored.coordinate_length < stored.shape[0]:
+        raise ValueError(
+            f"{what} has {stored.shape[0]} steps, but its coordinate {stored.dims[0]!r} only "
+            f"{stored.coordinate_length}; append the missing ones to that, and from then on both in one dict"
         )
     binding = {key: stored.attributes.get(key) for key in (*FILLS, *SCALING)} | dict(stored.units)
     for key, value in (one.attrs or {}).items():

@@ -11,7 +11,14 @@ from mpishard.io._access import Access
 from mpishard.io._formats._appended_values import Stored, cut_at_chunk, growing_chunks, joining, shifted, units_among
 from mpishard.io._formats._hdf5_chunks import Index, Model, check_dtype, may_round, store, uncompressed
 from mpishard.io._formats._hdf5_files import Forbearing, amending, check_filters, check_not_open
-from mpishard.io._formats._hdf5_names import array_at, describe, dims_of, name_to_save, take_over_placeholder
+from mpishard.io._formats._hdf5_names import (
+    array_at,
+    coordinate_length,
+    describe,
+    dims_of,
+    name_to_save,
+    take_over_placeholder,
+)
 from mpishard.io._formats._hdf5_predecessor import dtype_of, packing_attributes
 from mpishard.io._formats._trials import survives
 from mpishard.io._progress import Bar
@@ -85,7 +92,8 @@ def _stored(container: Any, name: str) -> Stored | None:
     check_filters(dataset)
     shape = dataset.shape or ()
     dims = dims_of(container, dataset) if shape else None
-    return Stored(shape, dataset.dtype, packing_attributes(dataset), dims, units_among(dataset.attrs))
+    length = coordinate_length(container, dataset)
+    return Stored(shape, dataset.dtype, packing_attributes(dataset), dims, units_among(dataset.attrs), length)
 
 
 def _grown(container: Any, one: Saved) -> _Room:

@@ -67,6 +67,12 @@ def dims_of(container: Any, dataset: Any) -> tuple[str, ...] | None:
     return dims if all(dims) else None
 
 
+def coordinate_length(container: Any, dataset: Any) -> int | None:
+    """For the first axis."""
+    scales = [scale for scale, axis in scales_of(container, dataset) if not axis and scale.ndim == 1]
+    return next((len(scale) for scale in scales[::-1] if not _is_placeholder(scale)), None)  # as in `dims_of`
+
+
 def describe(container: Any, arrays: Sequence[Saved], is_growing: bool) -> None:
     """Give these datasets, which have their final shapes, their dims and attributes."""
     datasets = [(one, container[one.name]) for one in arrays]

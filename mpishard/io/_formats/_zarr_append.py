@@ -148,8 +148,10 @@ def _claim(stack: ExitStack, member: Path) -> tuple[Node, Stored]:
         raise OSError(errno.EACCES, "it is write-protected")
     if (node := node_at(folder)) is None:
         raise OSError(errno.EBUSY, "a save is replacing it; make one save at a time")
-    old = Reader(node, None)
-    return node, Stored(old.shape, old.dtype, old.attributes, dims_at(node), units_among(attributes_at(node)))
+    old, dims = Reader(node, None), dims_at(node)
+    coordinate = node_at(member.parent / dims[0]) if dims else None
+    length = coordinate.metadata["shape"][0] if coordinate and len(coordinate.metadata.get("shape", ())) == 1 else None
+    return node, Stored(old.shape, old.dtype, old.attributes, dims, units_among(attributes_at(node)), length)
 
 
 def _is_unchanged(node: Node) -> bool:
