@@ -102,10 +102,10 @@ def _create_like(target: Path, scratch: Path) -> None:
     if target.exists():
         check_regular(target)  # a rename would replace even a device
     scratch.touch(exist_ok=False)
-    _copy_permissions(target, scratch)
+    copy_permissions(target, scratch)
 
 
-def _copy_permissions(target: Path, fresh: Path) -> None:
+def copy_permissions(target: Path, fresh: Path) -> None:
     # Not every file system has permissions, and a user cannot give a file to every group.
     with suppress(OSError):
         shutil.copystat(target, fresh)  # for the extended attributes, which hold access control lists too
@@ -166,7 +166,7 @@ def replacing_folder(access: Access, target: Path) -> Iterator[Path]:
     def create(scratch: Path) -> None:
         (scratch / "new").mkdir(parents=True)
         (scratch / "old").mkdir()
-        _copy_permissions(target, scratch / "new")
+        copy_permissions(target, scratch / "new")
 
     with _claimed(access, target, create, _remove_folder) as scratch:
         yield scratch / "new"
