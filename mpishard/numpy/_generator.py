@@ -24,6 +24,7 @@ from mpishard._layout.requests import Placements
 from mpishard._primitives.alignment import aligned
 from mpishard._primitives.arguments import ShapeLike, as_distarray, as_shape, mesh_of, on_host, untyped_np
 from mpishard._primitives.flat_order import copy_flat, reshaped
+from mpishard._primitives.results import to_result
 from mpishard._primitives.writing import assign
 from mpishard._settings import settings
 from mpishard.numpy._creation import built
@@ -81,11 +82,17 @@ def _near(mesh: DeviceMesh | None, *arrays: object) -> DeviceMesh | None:
     return mesh or next((x.mesh for x in arrays if isinstance(x, DistArray)), None)
 
 
-def _filled(result: DistArray, out: DistArray | None) -> DistArray:
+def _size_and_mesh(out: Out, size: ShapeLike | None, mesh: DeviceMesh | None) -> tuple[Any, DeviceMesh | None]:
+    """Those of a draw that is to fill `out`, if there is one."""
     if out is None:
-        return result
-    assign(out, result)
-    return out
+        return size, mesh
+    if size is not None and as_shape(size) != np.shape(out):
+        raise ValueError(f"size must match out.shape when used together, but they are {size} and {np.shape(out)}")
+    return np.shape(out), _near(mesh, out)
+
+
+def _filled(result: Any, out: Out) -> Any:
+    return result if out is None else to_result(result, out)
 
 
 class Generator:
@@ -124,15 +131,15 @@ class Generator:
         self,
         size: ShapeLike | None = None,
         dtype: Any = np.float64,
-        out: Any = None,
+        out: Out = None,
         *,
         mesh: DeviceMesh | None = None,
         placements: Placements = None,
     ) -> Any:
-        if size is None and out is None:
+        size, mesh = _size_and_mesh(out, size, mesh)
+        if size is None:
             return self._serial.random(None, dtype)
         dtype, state = self._serial.random(0, dtype).dtype, self.bit_generator.state
-        shape = out.shape if size is None else as_shape(size)
 
         def after(count: int) -> np.random.Generator:
             bits = type(self.bit_generator)(0)
@@ -146,14 +153,11 @@ class Generator:
                 np.random.Generator(bits.advance(whole)).random(half, dtype)
             return np.random.Generator(bits)
 
-        result = _drawn(
-            shape,
-            dtype,
-            lambda values, start: device_of(values).fill_uniform(values, after(start).bit_generator),
-            mesh or getattr(out, "mesh", None),
-            placements,
-        )
-        self.bit_generator.state = after(math.prod(shape)).bit_generator.state
+        def draw(values: Array, start: int) -> None:
+            device_of(values).fill_uniform(values, after(start).bit_generator)
+
+        result = _drawn(size, dtype, draw, mesh, placements)
+        self.bit_generator.state = after(result.size).bit_generator.state
         return _filled(result, out)
 
     @public_call
@@ -168,6 +172,7 @@ class Generator:
         mesh: DeviceMesh | None = None,
         placements: Placements = None,
     ) -> Any:
+        size, mesh = _size_and_mesh(out, size, mesh)
         if (shape := _shape_of(size, low, high)) is None:
             return self._serial.uniform(on_host(low), on_host(high))
         if not np.all(np.isfinite(width := np.subtract(high, low, dtype=float))):
@@ -181,13 +186,12 @@ class Generator:
         self,
         size: ShapeLike | None = None,
         dtype: DTypeLike | None = np.float64,
-        out: DistArray | None = None,
+        out: Out = None,
         *,
         mesh: DeviceMesh | None = None,
         placements: Placements = None,
     ) -> Any:
-        if out is not None:
-            size, mesh = out.shape if size is None else size, mesh or out.mesh
+        size, mesh = _size_and_mesh(out, size, mesh)
         return _filled(self._in_blocks("standard_normal", {}, size, {"dtype": dtype}, mesh, placements), out)
 
     @public_call
@@ -198,10 +202,11 @@ class Generator:
         size: ShapeLike | None = None,
         *,
         dtype: DTypeLike | None = np.float64,
-        out: DistArray | None = None,
+        out: Out = None,
         mesh: DeviceMesh | None = None,
         placements: Placements = None,
     ) -> Any:
+        size, mesh = _size_and_mesh(out, size, mesh)
         if (shape := _shape_of(size, loc, scale)) is None:
             return self._serial.normal(on_host(loc), on_host(scale))
         if np.any(np.less(scale, 0)):
@@ -246,8 +251,8 @@ class Generator:
         shuffle: bool = True,
     ) -> Any:
         """NumPy's values; every rank draws all the indices, and gathers `p`."""
-        if not isinstance(a, DistArray):
-            return self._serial.choice(a, size, replace, on_host(p), axis, shuffle)
+        if not (isinstance(a, DistArray) and a.ndim):
+            return self._serial.choice(on_host(a), size, replace, on_host(p), axis, shuffle)
         return a.take(self._serial.choice(a.shape[axis], size, replace, on_host(p), 0, shuffle), axis)
 
     def _in_blocks(
@@ -315,29 +320,27 @@ class Generator:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name in _MULTIVARIATE:
-
-            def whole(*args: object, **options: object) -> Any:
-                return getattr(self._serial, name)(
-                    *map(on_host, args), **{key: on_host(value) for key, value in options.items()}
-                )
-
-            return presented_as(name, whole)
+            return presented_as(name, lambda *args, **named: self._whole(name, *args, **named))
         if name not in _PARAMETERS:
             raise AttributeError(f"'Generator' object has no attribute {name!r}")
+        return public_call(presented_as(name, lambda *args, **named: self._distribution(name, *args, **named)))
 
-        def distribution(
-            *args: Any, mesh: DeviceMesh | None = None, placements: Placements = None, **named: Any
-        ) -> Any:
-            names = _PARAMETERS[name].split()
-            options = ["dtype", "method", "out"] if name == "standard_exponential" else ["dtype", "out"]
-            named |= dict(zip([*names, "size", *options], args, strict=False))
-            parameters = {key: named.pop(key) for key in names if key in named}
-            size, out = named.pop("size", None), named.pop("out", None)
-            if out is not None:
-                size, mesh = out.shape if size is None else size, mesh or out.mesh
-            return _filled(self._in_blocks(name, parameters, size, named, mesh, placements), out)
+    def _whole(self, name: str, /, *args: object, **named: Any) -> Any:
+        out = named.pop("out") if isinstance(named.get("out"), DistArray) else None
+        drawn = getattr(self._serial, name)(*map(on_host, args), **{key: on_host(v) for key, v in named.items()})
+        return drawn if out is None else to_result(as_distarray(drawn, out._mesh), out)
 
-        return public_call(presented_as(name, distribution))
+    def _distribution(
+        self, name: str, /, *args: Any, mesh: DeviceMesh | None = None, placements: Placements = None, **named: Any
+    ) -> Any:
+        names = _PARAMETERS[name].split()
+        places = [*names, "size", *(["dtype", "method"] if name == "standard_exponential" else ["dtype"]), "out"]
+        if len(args) > len(places) or not named.keys().isdisjoint(places[: len(args)]):
+            raise TypeError(f"{name} was given too many arguments, or one both by its place and by its name")
+        named |= dict(zip(places, args, strict=False))
+        parameters, out = {key: named.pop(key) for key in names if key in named}, named.pop("out", None)
+        size, mesh = _size_and_mesh(out, named.pop("size", None), mesh)
+        return _filled(self._in_blocks(name, parameters, size, named, mesh, placements), out)
 
 
 def presented_as(name: str, function: Callable[..., T]) -> Callable[..., T]:

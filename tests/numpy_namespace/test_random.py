@@ -91,7 +91,9 @@ def test_shuffling_and_choosing_give_numpys_values():
     x, ours, theirs = ms.distribute(whole), random.default_rng(8), np.random.default_rng(8)
     ours.shuffle(x)
     theirs.shuffle(whole)
-    assert_array_equal(x, whole)
+    assert ours.permuted(x, axis=1, out=x) is x
+    assert_array_equal(x, theirs.permuted(whole, axis=1, out=whole))
+    assert_array_equal(ours.choice(ms.distribute(9, placements=ms.Replicate()), 3), theirs.choice(9, 3))
     assert_array_equal(ours.choice(x, 4, replace=False), theirs.choice(whole, 4, replace=False))
 
 
@@ -114,3 +116,15 @@ def test_a_distributions_last_arguments_may_be_positional():
     assert default_rng(0).standard_gamma(2, 9, float, out) is out
     by_name = default_rng(0).standard_exponential(9, method="inv")
     assert np.array_equal(default_rng(0).standard_exponential(9, float, "inv"), by_name)
+
+
+@pytest.mark.parametrize("name", ["random", "uniform", "normal", "standard_normal", "standard_exponential"])
+def test_out_is_filled_whether_plain_or_not_and_must_have_the_size(name):
+    def draw(**options):
+        return getattr(default_rng(0), name)(**options)
+
+    for out in (np.zeros((5, 2)), ms.distribute(np.zeros((5, 2)))):
+        assert draw(out=out) is out
+        assert_array_equal(out, draw(size=(5, 2)))
+        with pytest.raises(ValueError, match=r"size must match out\.shape"):
+            draw(size=2, out=out)
