@@ -180,8 +180,11 @@ def test_the_right_side_of_an_update_is_kept_if_anything_refers_to_it(x):
         operator.iadd(*held)
         x += viewed(x * 1)
         x += (later := x * 1) * 1
+        chosen = x * 1
+        x += chosen if kept else x * 1
         x += x * 1
-        assert_array_equal(np.stack([named, held[1], kept[0], later, x]), np.multiply.outer([1, 2, 4, 8, 32], WHOLE))
+        found = np.stack([named, held[1], kept[0], later, chosen, x])
+        assert_array_equal(found, np.multiply.outer([1, 2, 4, 8, 16, 64], WHOLE))
 
 
 def test_a_warning_follows_the_state_at_its_call(x, on_host):
