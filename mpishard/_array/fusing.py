@@ -12,4 +12,4 @@ def is_large(layout: Layout, mesh: DeviceMesh) -> bool:
     """Whether, under `fuse`, a result with this layout waits."""
     if (layout._plain_size < limits.SMALLEST_COMPILED and mesh._is_addressable) or layout._partial or not layout._shape:
         return False
-    return limits.is_worth_waiting(_largest_block(layout), mesh._device)
+    return limits.is_worth_waiting(_largest_block(layout), mesh._device, mesh._all_compile)

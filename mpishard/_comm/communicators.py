@@ -17,6 +17,7 @@ from mpishard._comm.monitor.steps import Steps
 from mpishard._comm.monitor.watchdog import watchdog
 from mpishard._comm.runtime import cuda_support
 from mpishard._device.interface import Device
+from mpishard._fusion.machine_code import why_no_compiler
 from mpishard._layout.boxes import Shape
 from mpishard._settings import Settings, settings
 
@@ -30,8 +31,9 @@ _ALONE = nullcontext()
 class Communicators:
     def __init__(self, members: MPI.Intracomm, world_ranks: tuple[int, ...], shape: Shape) -> None:
         self._watchdog = watchdog()
-        mine = cuda_support()[0], settings().abort, self._watchdog.has_thread_support, secrets.randbits(63)
-        aware, aborts, has_threads, keys = zip(*members.allgather(mine), strict=True)
+        mine = cuda_support()[0], settings().abort, self._watchdog.has_thread_support, not why_no_compiler()
+        aware, aborts, has_threads, compiles, keys = zip(*members.allgather((*mine, secrets.randbits(63))), strict=True)
+        self.all_compile = all(compiles)
         self.world_ranks = world_ranks
         self.shape = shape
         self.rank = members.rank

@@ -52,6 +52,7 @@ class DeviceMesh:
 
     __module__ = "mpishard"
     __slots__ = (
+        "_all_compile",
         "_comms",
         "_derived",
         "_device",
@@ -111,6 +112,7 @@ class DeviceMesh:
         self._namespace: Any = None  # that of the array API, made on first use
         self._is_derived = False
         self._steps = Steps(0, ()) if comms is None else comms.steps  # outlives the communicators
+        self._all_compile = comms is not None and comms.all_compile
         if comms is None:
             self._rank, self._device = -1, HOST
             self._disable(f"this rank is not one of the mesh's ranks ({self._listed()}); test mesh.is_member first")
@@ -276,13 +278,13 @@ class DeviceMesh:
 class DeviceOnMesh(str):
     """An array's `.device`. As the `device` of a new array, it also stands for that array's mesh."""
 
-    __slots__ = ("mesh",)
-    mesh: DeviceMesh
+    __slots__ = ("_mesh",)
+    _mesh: DeviceMesh
 
     @classmethod
-    def of(cls, mesh: DeviceMesh) -> DeviceOnMesh:
+    def _of(cls, mesh: DeviceMesh) -> DeviceOnMesh:
         device = cls(mesh._device.name)
-        device.mesh = mesh
+        device._mesh = mesh
         return device
 
     def __reduce__(self) -> tuple[type[str], tuple[str]]:

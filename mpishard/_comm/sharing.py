@@ -122,6 +122,7 @@ def _request(shape: Shape, world_ranks: tuple[int, ...], device: str | None) -> 
         "debug (or MPISHARD_DEBUG)": settings().debug,
         "cuda_aware (or MPISHARD_CUDA_AWARE)": settings().cuda_aware,
         "nccl (or MPISHARD_NCCL)": settings().nccl,
+        "fuse (or MPISHARD_FUSE)": settings().fuse,
         "reproducible (or MPISHARD_REPRODUCIBLE)": settings().reproducible,
         "gather_limit (or MPISHARD_GATHER_LIMIT)": settings().gather_limit,
     }

@@ -27,10 +27,11 @@ def compiles(device: Device) -> bool:
     return not device.is_addressable or machine_code.why_no_compiler() is None
 
 
-def is_worth_waiting(elements: int, device: Device) -> bool:
+def is_worth_waiting(elements: int, device: Device, others_compile: bool) -> bool:
+    """Ranks must answer alike, as a dot product in strips has other bits."""
     if not device.is_addressable:
         return elements >= SMALLEST_ON_GPU
-    return elements >= (SMALLEST_COMPILED if compiles(device) else SMALLEST_IN_STRIPS)
+    return elements >= (SMALLEST_COMPILED if others_compile and compiles(device) else SMALLEST_IN_STRIPS)
 
 
 def can_run(operations: Sequence[Operation], operands: Sequence[Array], device: Device) -> bool:

@@ -2,7 +2,6 @@
 
 import gc
 import re
-import sys
 import tracemalloc
 
 import numpy as np
@@ -77,9 +76,7 @@ def test_steps_keep_their_bits_and_their_traffic(mesh, grid, way, step):
         assert sent[0] == sent[1]
 
 
-@pytest.mark.parametrize(
-    ("step", "most"), [(jacobi, 1), (reaction, 1), (fluxes, 2), (heat, 1 + (sys.version_info >= (3, 14)))]
-)
+@pytest.mark.parametrize(("step", "most"), [(jacobi, 1), (reaction, 1), (fluxes, 2), (heat, 1)])
 def test_passes_over_memory(mesh, rng, way, step, most):
     state = fields(rng, mesh, (41, 30))
     with ms.trace() as seen:
@@ -124,6 +121,23 @@ def test_a_product_does_not_depend_on_who_has_looked(mesh, rng, way, on_host):
             products.add((difference @ y, np.linalg.norm(difference)))
     assert len(products) == 1
     assert products.pop() == pytest.approx(((x - y) @ y, np.linalg.norm(x - y)), rel=1e-13)
+
+
+@pytest.mark.mpi(min_size=2)
+def test_ranks_agree_on_what_waits_where_only_some_can_compile(mesh, on_host, monkeypatch):
+    monkeypatch.setattr(limits, "SMALLEST_COMPILED", 0)
+    monkeypatch.setattr(limits, "SMALLEST_IN_STRIPS", 100)
+    if mesh.rank:
+        for module in ("_fusion.machine_code", "_comm.communicators"):
+            monkeypatch.setattr(f"mpishard.{module}.why_no_compiler", lambda: "absent")
+    own = mesh.comm.Dup()
+    mixed = ms.DeviceMesh(comm=own)
+    x = ms.distribute(np.ones((mesh.size, 3)), mixed)
+    with ms.options(fuse=True):
+        assert not (x + 1)._is_pending
+        assert np.vdot(x, x) == x.size
+    mixed.close()
+    own.free()
 
 
 @pytest.fixture
