@@ -32,9 +32,9 @@ _WITHIN_NUMPY = (
 
 def as_numpy(x: Any, dtype: Any, copy: bool | None) -> Array:
     """Read-only unless it is the array's own memory or a copy was asked for, as a write would be lost."""
-    is_addressable = x._mesh._device.is_addressable
+    is_addressable, is_copied = x._mesh._device.is_addressable, copy or (dtype is not None and x.dtype != dtype)
     if is_replicated(x._layout) and is_addressable:
-        return np.array(x.local, dtype, copy=copy)
+        return np.array(x._local if is_copied else x.local, dtype, copy=copy)
     if is_too_much_to_gather(x.nbytes, x._mesh.size):
         raise TypeError(
             f"{x!r} is not converted to a NumPy array implicitly, as its {x.nbytes:,} bytes are above "
@@ -44,11 +44,10 @@ def as_numpy(x: Any, dtype: Any, copy: bool | None) -> Array:
         )
     if copy is False:
         raise ValueError("a split or GPU array cannot become a NumPy array without a copy; leave out copy=False")
-    is_here = x._mesh.size == 1 and is_addressable
-    whole = x.local if is_here else as_call("numpy.asarray", lambda x: x.unshard(device="cpu"), (x,))
-    if copy or (dtype is not None and whole.dtype != dtype):
-        return np.array(whole, dtype, copy=is_here or None)
-    return read_only_view(whole)
+    if x._mesh.size == 1 and is_addressable:
+        return np.array(x._local, dtype) if is_copied else read_only_view(x.local)
+    whole = as_call("numpy.asarray", lambda x: x.unshard(device="cpu"), (x,))
+    return np.asarray(whole, dtype) if is_copied else read_only_view(whole)
 
 
 def _distributed_way() -> str:

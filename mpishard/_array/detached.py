@@ -96,7 +96,8 @@ def _outdated(kind: type[Any], made_by: str) -> type[Any]:
 
     # Describing the array is not using it.
     dtype = property(lambda array: kind._local.__get__(array).dtype)
-    return type(kind.__name__, (kind,), {"__slots__": (), "_local": property(block), "dtype": dtype})
+    members = {"__slots__": (), "_local": property(block), "dtype": dtype, "__repr__": kind._summary}
+    return type(kind.__name__, (kind,), members)
 
 
 def _warn(made_by: str, consequence: str) -> None:

@@ -147,7 +147,7 @@ class DistArray(Protocols):
     @property
     def device(self) -> str:
         """Where this rank's shard lives: "cpu" or "cuda:N". A new array with `device=x.device` is on `x`'s mesh."""
-        return DeviceOnMesh.of(self._mesh)
+        return DeviceOnMesh._of(self._mesh)
 
     @property
     def layout(self) -> Layout:
@@ -288,13 +288,18 @@ class DistArray(Protocols):
         return self._local.__dlpack_device__()
 
     def __repr__(self) -> str:
+        # Libraries print an array by its repr, and of a mean it is the number that is wanted.
+        has_value = not self.shape and is_replicated(self._layout)
+        return self._summary(f"value={to_host(self._local)!s}, " if has_value else "")
+
+    def _summary(self, value: str = "") -> str:
         return (
-            f"DistArray(shape={self.shape}, dtype={self.dtype}, placements={list(self.placements)}, "
+            f"DistArray(shape={self.shape}, {value}dtype={self.dtype}, placements={list(self.placements)}, "
             f"mesh={self._mesh.shape}, device={self.device!r})"
         )
 
     def __str__(self) -> str:
-        opening = f"{self!r}\nrank {self._mesh._rank} holds"
+        opening = f"{self._summary()}\nrank {self._mesh._rank} holds"
         if not holds(self._layout, self._mesh._rank):
             return f"{opening} none of it"
         spans = ", ".join(f"{span.start}:{span.stop}" for span in self.local_slices)

@@ -49,7 +49,7 @@ def plain_on_blocks(make: Maker) -> Maker:
 
 
 def mesh_for(mesh: DeviceMesh | None, device: str | None = None) -> DeviceMesh:
-    mesh = device.mesh if mesh is None and isinstance(device, DeviceOnMesh) else mesh_or_default(mesh)
+    mesh = device._mesh if mesh is None and isinstance(device, DeviceOnMesh) else mesh_or_default(mesh)
     return mesh if device is None else mesh._on_device(device)
 
 

@@ -92,6 +92,14 @@ def test_print_shows_this_ranks_values_and_sends_nothing(mesh):
     assert not seen.calls
 
 
+def test_a_0d_array_shows_its_value_where_a_library_prints_it(mesh):
+    mean = xr.DataArray(ms.distribute(np.arange(6.0), mesh)).mean()
+    with ms.trace() as seen:
+        assert "2.5" in str(mean)
+        assert "value=0.1, " in repr(ms.distribute(np.float32(0.1), mesh, root=None))
+    assert not seen.calls
+
+
 def test_numpys_text_fetches_only_the_edges(grid, rng):
     whole = rng.normal(size=(300, 5, 40)).astype(np.float32)
     whole[3, 0, 3] = 1e30  # not shown, so it must not choose the format
