@@ -185,12 +185,13 @@ class Operators(Tracked):
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
     def __pow__(self: Any, exponent: Any) -> Any:
-        # As in NumPy, the commonest power does not go through pow().
-        if type(exponent) is int and exponent == 2 and self.dtype.kind in "fc":
-            return self * self
-        if type(exponent) is int and exponent == 2 and self.dtype.kind == "b":
-            return np.square(self)
-        return (_power if self.dtype.kind in "fc" else _checked_power)(self, exponent)
+        kind = self.dtype.kind
+        # As in NumPy, the commonest powers do not go through pow().
+        if type(exponent) is int and exponent == 2 and kind in "bfc":
+            return np.square(self) if kind == "b" else self * self
+        if kind == "c" and type(exponent) is float and exponent == 0.5:
+            return np.sqrt(self)
+        return (_power if kind in "fc" else _checked_power)(self, exponent)
 
     def __matmul__(self: Any, other: Any) -> Any:
         if not isinstance(other, Tracked):

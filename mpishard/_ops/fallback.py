@@ -28,7 +28,8 @@ _IN_PLACE = (np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask, 
 
 @implements(FALLBACK)
 def on_whole_arrays(func: Callable[..., Any], args: Sequence[object], kwargs: dict[str, Any], reason: str = "") -> Any:
-    out = kwargs.pop("out") if isinstance(kwargs.get("out"), DistArray) else None
+    # With `where`, some of what `out` holds must stay, so that is gathered and written back.
+    out = kwargs.pop("out") if isinstance(kwargs.get("out"), DistArray) and "where" not in kwargs else None
     found: dict[int, DistArray] = {}
     map_nested(
         (args, kwargs), lambda value: found.setdefault(id(value), value) if isinstance(value, DistArray) else None
@@ -42,7 +43,7 @@ def on_whole_arrays(func: Callable[..., Any], args: Sequence[object], kwargs: di
             "ms.options(gather_limit=) or MPISHARD_GATHER_LIMIT, or call it on unshard(x) or gather(x)"
         )
     runs_once = func in _WRITERS or ".linalg" in (getattr(func, "__module__", None) or "")
-    written = id(next(iter([*args, *kwargs.values()]))) if func in _IN_PLACE else None
+    written = id(next(iter([*args, *kwargs.values()])) if func in _IN_PLACE else kwargs.get("out"))
     if written in found:
         prepare_write(found[written])
     wholes = {key: _whole(x, key == written) for key, x in found.items()}
@@ -52,6 +53,8 @@ def on_whole_arrays(func: Callable[..., Any], args: Sequence[object], kwargs: di
         return func(*host_args, **host_kwargs)
 
     def delivered(value: object) -> Any:
+        if written in found and value is wholes[written]:
+            return found[written]
         array = _replicated(value, mesh)
         for key, x in found.items():
             if isinstance(array, DistArray) and wholes[key] is not x._local and np.may_share_memory(value, wholes[key]):
@@ -68,6 +71,8 @@ def on_whole_arrays(func: Callable[..., Any], args: Sequence[object], kwargs: di
 
 
 def _name(func: Callable[..., Any]) -> str:
+    if getattr(np.char, name := func.__name__.lstrip("_"), None) is func:
+        return f"numpy.char.{name}"
     owner = getattr(func, "__self__", None)
     prefix = f"numpy.{owner.__name__}" if isinstance(owner, np.ufunc) else getattr(func, "__module__", "ndarray")
     return f"{prefix.partition('._')[0]}.{func.__name__}"

@@ -1,6 +1,5 @@
 """Places where a program written for NumPy could go wrong without a word."""
 
-import sys
 import warnings
 
 import numpy as np
@@ -199,6 +198,10 @@ def test_arguments_that_numpy_refuses_are_refused_on_every_rank(mesh):
         (lambda: np.cov(x, fweights=x / 2), TypeError),
         (lambda: np.select([x], [x]), TypeError),
         (lambda: dnp.random.default_rng(0).uniform(1, 0, 5), ValueError),
+        (lambda: dnp.random.default_rng(0).poisson(1, 3, lam=2), TypeError),
+        (lambda: np.partition(x, 1.5), TypeError),
+        (lambda: np.searchsorted(x, 1, sorter=[0, 1]), ValueError),
+        (lambda: np.unravel_index(one, (2, 2), "K"), ValueError),
     ]:
         with pytest.raises(kind):
             call()
@@ -211,6 +214,35 @@ def test_negating_a_column_in_place(mesh, on_host, dtype, width):
     np.negative(x[:, 1], out=x[:, 1])
     whole[:, 1] *= -1
     assert_array_equal(x, whole)
+
+
+@pytest.mark.parametrize(
+    ("values", "call"),
+    [
+        ([5, 7], lambda x: np.stack([np.unravel_index(x, (3, 4), order)[0] for order in ("c", "f", None)])),
+        ([[1.5, 2], [3, 4]], lambda x: np.einsum("ij,ij->i", x, x, dtype="i2", casting="unsafe")),
+        ([-4, 2j], lambda x: x**0.5),
+        (["2001-02", "NaT", "2002-02-03T04"], lambda x: x.astype("datetime64")),
+    ],
+)
+def test_rarer_spellings(on_host, values, call):
+    assert_array_equal(call(dnp.array(values)), call(np.array(values)), strict=True)
+
+
+def test_the_fallback_keeps_what_a_mask_leaves_of_out(mesh):
+    x, out = dnp.arange(5.0), dnp.arange(10.0, 15)
+    with ms.options(gather_limit=1000):
+        assert np.clip(x, 0, 3, out=out, where=x > 1) is out
+    assert_array_equal(out, [10, 11, 2, 3, 3])
+
+
+def test_warnings_and_refusals_name_what_the_user_wrote(on_host):
+    with pytest.warns(RuntimeWarning, match="empty slice|freedom") as caught:
+        assert np.isnan([dnp.ones(0).mean(), np.var(dnp.ones(1), ddof=1)]).all()
+    assert {each.filename for each in caught} == {__file__}
+    if hasattr(np.char.split, "_implementation"):  # older versions of NumPy do not hand it over
+        with pytest.raises(NotImplementedError, match=r"numpy\.char\.split has"):
+            np.char.split(dnp.array(["a b"]))
 
 
 def test_smaller_matters(mesh):
@@ -255,7 +287,6 @@ def test_arithmetic_on_an_outdated_copy_warns_and_gives_an_ordinary_array(mesh):
     assert (doubled.unshard().sum(), type(doubled)) == (154, ms.DistArray)
 
 
-@pytest.mark.skipif(sys.version_info >= (3, 14), reason="reference counts no longer tell a temporary")
 def test_an_element_changes_in_place_behind_an_ellipsis(mesh):
     v = ms.distribute(np.arange(5.0), mesh)
     v[..., 3] *= 2

@@ -38,6 +38,8 @@ def astype(
 ) -> DistArray:
     dtype = np.empty(0, x.dtype).astype(dtype, casting=casting).dtype
     x._mesh._device.check_dtype(dtype)
+    if dtype.kind == "M" and x.dtype.kind in "SU" and np.datetime_data(dtype)[0] == "generic":
+        dtype = np.result_type(*from_each(x._mesh, lambda: x._local.astype("M8").dtype))  # the text decides the unit
     if dtype == x.dtype and not copy and not x._layout._partial:
         return x
     if settings().fuse and order == "K" and (pending := deferred(convert, [x], dtype=dtype)) is not None:
@@ -48,7 +50,7 @@ def astype(
     return as_ordered(result, order)
 
 
-@implements(getattr(np, "astype", None))
+@implements(np.astype)
 def astype_function(
     x: DistArray, dtype: DTypeLike | None, /, *, copy: bool = True, device: str | None = None
 ) -> DistArray:

@@ -119,15 +119,15 @@ def _cycled(values: DistArray, places: DistArray) -> DistArray:
 
 
 @implements(np.unravel_index)
-def unravel_index(indices: DistArray, shape: Any, order: str = "C") -> tuple[Any, ...]:
-    lengths = np.atleast_1d(shape).tolist()[:: -1 if order == "C" else 1]
-    if indices.size:
-        np.unravel_index([indices.min(), indices.max()], lengths)  # for NumPy's own checks
+def unravel_index(indices: DistArray, shape: Any, order: Any = "C") -> tuple[Any, ...]:
+    lengths, step = np.atleast_1d(on_host(shape)).tolist(), 1 if order in ("F", "f") else -1
+    extremes = [indices.min(), indices.max()] if indices.size else np.empty(0, indices.dtype)
+    np.unravel_index(extremes, lengths, order)  # for NumPy's own checks
     rest, parts = indices.astype(np.intp, copy=False), []
-    for length in lengths:
+    for length in lengths[::step]:
         rest, part = divmod(rest, length)
         parts.append(part)
-    return tuple(parts[:: -1 if order == "C" else 1])
+    return tuple(parts[::step])
 
 
 @implements(np.putmask)

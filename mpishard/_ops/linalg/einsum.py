@@ -35,9 +35,10 @@ def einsum(*arguments: Any, out: Out = None, optimize: bool | str | Sequence[obj
         operands[number], words[number] = _diagonals(operands[number], word)
     if len(operands) == 1 and len(result) == len(words[0]) and out is None and not options:
         return operands[0].transpose([words[0].index(letter) for letter in result])[()]
-    dtype = {"dtype": options["dtype"]} if options.get("dtype") is not None else {}
+    if options.get("dtype") is not None:
+        operands = [x.astype(options["dtype"], copy=False) for x in operands]
     if optimize is False:
-        return to_result(_contracted(operands, words, result, **dtype), out)
+        return to_result(_contracted(operands, words, result), out)
     stand_ins = [np.broadcast_to(0.0, x.shape) for x in operands]
     path = np.einsum_path(f"{','.join(words)}->{result}", *stand_ins, optimize=optimize)[0][1:]
     for places in path:
@@ -45,12 +46,12 @@ def einsum(*arguments: Any, out: Out = None, optimize: bool | str | Sequence[obj
         factors, spelled = [operands.pop(place) for place in taken], [words.pop(place) for place in taken]
         needed = "".join([result, *words])
         word = "".join(dict.fromkeys(filter(needed.__contains__, "".join(spelled[::-1])))) if words else result
-        operands.append(_contracted(factors[::-1], spelled[::-1], word, optimize=len(factors) == 2, **dtype))
+        operands.append(_contracted(factors[::-1], spelled[::-1], word, optimize=len(factors) == 2))
         words.append(word)
     return to_result(operands[0], out)
 
 
-def _contracted(operands: Sequence[DistArray], words: Sequence[str], result: str, **options: Any) -> DistArray:
+def _contracted(operands: Sequence[DistArray], words: Sequence[str], result: str, optimize: bool = False) -> DistArray:
     lengths = _lengths(operands, words)
     labels = [
         tuple(
@@ -61,7 +62,7 @@ def _contracted(operands: Sequence[DistArray], words: Sequence[str], result: str
         )
         for number, (x, word) in enumerate(zip(operands, words, strict=True))
     ]
-    product = partial(np.einsum, f"{','.join(words)}->{result}", **options)
+    product = partial(np.einsum, f"{','.join(words)}->{result}", optimize=optimize)
     return contract(product, list(map(unstretched, operands, labels)), labels, tuple(result))
 
 

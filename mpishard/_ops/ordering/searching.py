@@ -104,9 +104,11 @@ _register_unique(np.unique_all, True, True, True)
 
 @implements(np.searchsorted)
 def searchsorted(a: Operand, v: Operand, side: Literal["left", "right"] = "left", sorter: Any = None) -> Any:
-    table, wanted, *order = as_distarrays(a, v, *[sorter] * (sorter is not None))
+    table, wanted, *order = as_distarrays(a, v, *([] if sorter is None else [sorter]))
     if table.ndim != 1:
         raise ValueError(f"searchsorted takes a 1-D array, not one of shape {table.shape}")
+    if order and order[0].shape != table.shape:
+        raise ValueError(f"sorter must have the table's shape, {table.shape}, not {order[0].shape}")
     np.searchsorted([0], 0, side)  # for NumPy's own checks
     table, mesh = table[order[0]] if order else table, table._mesh
     if is_worth_copying(table, wanted):

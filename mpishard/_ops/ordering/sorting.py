@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -145,7 +146,7 @@ def _partitioned(
 ) -> Any:
     """A sorted array is partitioned at every place."""
     length = a.size if axis is None else a.shape[normalize_axis_index(axis, a.ndim)]
-    if a.size and not all(-length <= place < length for place in np.ravel(kth)):
+    if a.size and not all(-length <= operator.index(place) < length for place in np.ravel(kth)):
         raise ValueError(f"kth(={kth}) out of bounds ({length})")
     return arrange(a, axis, None, order)
 

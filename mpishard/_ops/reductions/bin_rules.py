@@ -9,6 +9,7 @@ import numpy as np
 
 from mpishard._array.distarray import DistArray
 from mpishard._primitives.arguments import untyped_np
+from mpishard._user_frames import stack_level_of_user
 
 _CAPS_AUTO = np.lib.NumpyVersion(np.__version__) >= "2.3.0"
 _KEEPS_INTEGERS_TOGETHER = len(np.histogram_bin_edges([0, 0, 1, 1], "sqrt")) == 2
@@ -56,7 +57,9 @@ def _stone(x: DistArray, spread: Any, limits: Any) -> Any:
         risks.append((2 - (x.size + 1) * (shares @ shares)) / (spread / count))
     best = int(np.argmin(risks)) + 1
     if best == len(risks):
-        warnings.warn(f"Stone's rule tried at most {best} bins, and more may be better", RuntimeWarning, 2)
+        warnings.warn(
+            f"Stone's rule tried at most {best} bins, and more may be better", RuntimeWarning, stack_level_of_user()
+        )
     return spread / best
 
 

@@ -19,6 +19,7 @@ from mpishard._ops.reductions.totals import reduce_with
 from mpishard._primitives.arguments import as_distarray, as_distarrays, axes_of, mesh_of, untyped_np
 from mpishard._primitives.reducing import reduced_by
 from mpishard._primitives.results import to_result
+from mpishard._user_frames import stack_level_of_user
 
 
 class _Sample:
@@ -63,7 +64,7 @@ def _mean(
     if dtype is None:
         dtype = np.float64 if x.dtype.kind in "biu" else np.float32 if is_half else None
     if not x.size:
-        warnings.warn("Mean of empty slice", RuntimeWarning, stacklevel=4)
+        warnings.warn("Mean of empty slice", RuntimeWarning, stacklevel=stack_level_of_user())
     with np.errstate(invalid="ignore"):
         result = sample.average(x, dtype, keepdims, sample.count(keepdims))
     return to_result(result.astype(np.float16) if is_half else result, out)
@@ -94,7 +95,7 @@ def _spread(
         dtype = np.float64
     freedom = np.maximum(sample.count(keepdims) - ddof, 0)
     if sample.mask is None and not freedom:
-        warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=4)
+        warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=stack_level_of_user())
     if skips_nan and sample.mask is not None:
         freedom = np.where(freedom > 0, freedom, np.nan)
     with np.errstate(invalid="ignore", divide="ignore"):
