@@ -9,7 +9,12 @@ from tests.support import surface
 
 
 def test_signatures_are_the_recorded_ones():
-    assert surface.signatures() == (Path(__file__).parent / "public_signatures.txt").read_text().splitlines()
+    def promised(lines):
+        """The saves have the parameters of whichever NumPy is installed."""
+        return [line.partition("(")[0] if line.startswith("mpishard.numpy.save") else line for line in lines]
+
+    recorded = (Path(__file__).parent / "public_signatures.txt").read_text().splitlines()
+    assert promised(surface.signatures()) == promised(recorded)
 
 
 @pytest.mark.parametrize("module", [m for m in surface.MODULES if m is not surface.ms.numpy], ids=lambda m: m.__name__)

@@ -10,6 +10,7 @@ import typing as _typing
 import numpy as _numpy
 
 from mpishard._array.distarray import DistArray as ndarray
+from mpishard.io._numpy_plain import save, savetxt, savez, savez_compressed
 from mpishard.numpy import fft, linalg, random
 from mpishard.numpy._creation import (
     array,
@@ -78,6 +79,10 @@ __all__ = [
     "ones",
     "ones_like",
     "random",
+    "save",
+    "savetxt",
+    "savez",
+    "savez_compressed",
     "tri",
     "tril_indices",
     "triu_indices",

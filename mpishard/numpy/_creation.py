@@ -31,7 +31,7 @@ from mpishard._primitives.blocks import positions
 from mpishard._primitives.results import as_ordered
 from mpishard._primitives.writing import assign
 from mpishard._settings import settings
-from mpishard.io._numpy_load import Archive
+from mpishard.io._numpy_archive import Archive
 
 Maker = TypeVar("Maker", bound=Callable[..., Any])
 

@@ -22,7 +22,7 @@ from mpishard._device.interface import Array
 from mpishard._layout.requests import Placements
 from mpishard._primitives.arguments import on_host
 from mpishard._primitives.blocks import origin
-from mpishard.io import _numpy_load
+from mpishard.io import _numpy_fromfile, _numpy_loadtxt
 from mpishard.numpy._creation import built, from_positions, mesh_for
 
 
@@ -165,12 +165,12 @@ bartlett = _on_request(np.bartlett, partial(_fixed_window, lambda places: 1 - ab
 blackman = _on_request(np.blackman, partial(_fixed_window, partial(_cosines, (0.42, 0.5, 0.08))))
 diag_indices = _on_request(np.diag_indices, _diag_indices)
 fftfreq = _on_request(np.fft.fftfreq, partial(_frequencies, False))
-fromfile = _on_request(np.fromfile, _numpy_load.fromfile, "Then it is collective")
+fromfile = _on_request(np.fromfile, _numpy_fromfile.fromfile, "Then it is collective")
 geomspace = _on_request(np.geomspace, _geomspace)
 hamming = _on_request(np.hamming, partial(_fixed_window, partial(_cosines, (0.54, 0.46))))
 hanning = _on_request(np.hanning, partial(_fixed_window, partial(_cosines, (0.5, 0.5))))
 kaiser = _on_request(np.kaiser, _kaiser)
-loadtxt = _on_request(np.loadtxt, _numpy_load.loadtxt, "Then it is collective")
+loadtxt = _on_request(np.loadtxt, _numpy_loadtxt.loadtxt, "Then it is collective")
 rfftfreq = _on_request(np.fft.rfftfreq, partial(_frequencies, True))
 tri = _on_request(np.tri, _tri)
 tril_indices = _on_request(np.tril_indices, partial(_triangle_indices, False))
