@@ -9,8 +9,10 @@ import mpishard as ms
 import mpishard.numpy as dnp
 from mpishard.testing import assert_array_equal
 from tests.support.arrays import host, numbered, on_device
+from tests.support.versions import IS_DLPACK_WRITEABLE
 
 pytestmark = pytest.mark.mpi
+writes = pytest.mark.skipif(not IS_DLPACK_WRITEABLE, reason="this NumPy imports tensors read-only")
 
 
 class Tensor:
@@ -26,6 +28,7 @@ class Tensor:
         return self.tensor.__dlpack_device__()
 
 
+@writes
 def test_any_producer(mesh):
     piece = on_device(mesh, np.full((2, 3), mesh.rank))
     x = ms.from_local(Tensor(piece), mesh)
@@ -44,6 +47,7 @@ WRITES = {
 }
 
 
+@writes
 @pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
 @pytest.mark.parametrize("parts", [np.s_[1:, :-1], np.s_[:-1, 1:]])
 def test_two_imports_of_one_tensor_are_seen_to_overlap(mesh, write, parts):
@@ -76,7 +80,12 @@ def test_pytorch(mesh, on_host):
     torch = pytest.importorskip("torch")
     piece = torch.full((3, 2), float(mesh.rank)).T
     x = ms.from_local(piece, mesh)
-    x *= 2
+    if IS_DLPACK_WRITEABLE:
+        x *= 2
+    else:
+        with pytest.raises(ValueError, match="read-only"):
+            x *= 2
+        piece *= 2
     assert piece[1, 2] == 2 * mesh.rank
     torch.from_dlpack(x.local).add_(1)
     assert_array_equal(x, np.repeat(np.float32([1, 3]), 6).reshape(4, 3), strict=True)

@@ -8,6 +8,7 @@ import scipy.special
 import mpishard as ms
 from mpishard._device import block_functions
 from mpishard.testing import assert_allclose, assert_array_equal
+from tests.support.versions import skip_before_2_4
 
 pytestmark = [pytest.mark.mpi, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 NAN, INF = np.nan, np.inf
@@ -69,6 +70,8 @@ CASES = {
 
 @pytest.mark.parametrize(("func", "values"), CASES.values(), ids=CASES)
 def test_as_in_numpy(mesh, func, values):
+    if func is CASES["the root of -inf"][0]:
+        skip_before_2_4("gives another value for np.power, which we follow, than for **")
     assert_allclose(func(ms.distribute(values, mesh)), func(np.array(values)), strict=True)
 
 

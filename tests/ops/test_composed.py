@@ -16,7 +16,7 @@ from tests.support.arrays import numbered
 from tests.support.differential import assert_same
 
 pytestmark = pytest.mark.mpi
-DAYS = np.datetime64("2024-02-20") + np.arange(5)
+DAYS = np.arange("2024-02-20", "2024-02-25", dtype="M8[D]")
 
 # D distributes an array, or in NumPy's run copies it.
 UNUSUAL = {

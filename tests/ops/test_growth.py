@@ -17,6 +17,7 @@ from tests.ops.cases import CASES
 from tests.ops.test_differential import ROUNDS
 from tests.support.array_memory import with_peak
 from tests.support.differential import KINDS, compare
+from tests.support.versions import skip_before_2_4
 
 pytestmark = pytest.mark.mpi
 
@@ -100,6 +101,8 @@ GRIDS = {
 
 @pytest.mark.parametrize("name", GRIDS)
 def test_a_grid_is_even_although_its_vectors_lie_on_one_rank(on_host, mesh, name):
+    if name == "polygrid2d":
+        skip_before_2_4("does not hand it over")
     whole, index = np.arange(240.0**2).reshape(240, 240), np.arange(240) * 7 % 240
     a, i = ms.distribute(whole, mesh, root=None), on_one_rank(mesh, index)
     with ms.options(gather_limit=0):

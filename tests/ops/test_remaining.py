@@ -2,13 +2,13 @@
 
 import importlib
 
-import numpy as np
 import pytest
 from numpy.testing.overrides import get_overridable_numpy_array_functions
 
 import mpishard.io  # noqa: F401 - it registers np.save
 from mpishard._array.protocols import MAKERS
 from mpishard._array.registry import IMPLEMENTATIONS
+from tests.support.versions import IS_BEFORE_2_4
 
 REMAINING = {
     "each step needs the one before, and rounding ruins the result at a degree of some hundreds": "poly polydiv",
@@ -39,6 +39,6 @@ def without_a_form():
     return names(functions) - names(functions & {*IMPLEMENTATIONS, *MAKERS})
 
 
-@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="older versions hand over fewer functions")
+@pytest.mark.skipif(IS_BEFORE_2_4, reason="older versions hand over fewer functions")
 def test_each_function_without_a_distributed_form_has_its_reason():
     assert without_a_form() == {name for names in REMAINING.values() for name in names.split()}

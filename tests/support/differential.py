@@ -215,6 +215,8 @@ def compare(case, seed, mesh, kind, rule=None):
     note = f"seed {seed}, {kind} layout on mesh {mesh.shape}; {spread.inputs}"
     if isinstance(found, Exception):
         kinds = [kind for kind in (IndexError, ValueError, TypeError, ArithmeticError) if isinstance(expected, kind)]
+        if DeprecationWarning in numpys_warnings:
+            kinds.append(IndexError)  # older versions let an index out of bounds pass where the result is empty
         if not isinstance(found, tuple(kinds)):
             found.add_note(f"{note}; NumPy gave {expected!r}")
             raise found

@@ -4,6 +4,7 @@ import numpy as np
 
 from tests.ops import rules
 from tests.ops.table import case
+from tests.support.versions import IS_BEFORE_2_4
 
 rules.judge_by(rules.PICKS_ANY_ZERO, "sort partition argpartition unique unique_counts unique_values median nanmedian")
 rules.judge_by(rules.FINITE, "unique_all unique_inverse quantile nanquantile percentile nanpercentile")
@@ -79,7 +80,8 @@ def weighted_quantile(f, s):
     axis = s.pick(None, s.axis(x))
     # Whole numbers, whose sums do not depend on their order.
     is_line = axis is not None and f is np.quantile and s.flag()  # NumPy's nanpercentile mistakes its axis
-    weights = s.maybe_plain(s.indices((x.shape[axis],) if is_line else x.shape, 9) % 9)
+    least = int(IS_BEFORE_2_4)  # which does not refuse weights that are all zero
+    weights = s.maybe_plain(s.indices((x.shape[axis],) if is_line else x.shape, 9) % 9 + least)
     q = np.multiply(s.pick(0.5, [0, 0.25, 1], [[0.125], [0.75]]), 100 if "percentile" in f.__name__ else 1)
     found = f(x, q, axis, method="inverted_cdf", keepdims=s.flag(), weights=weights)
     # NumPy gives a scalar, and so the machine's byte order, only for NaN.

@@ -5,6 +5,7 @@ from numpy.polynomial import polynomial
 
 from tests.ops import rules
 from tests.ops.table import case
+from tests.support.versions import skip_before_2_4
 
 rules.judge_by(rules.FINITE, "polyfit polyval polyval2d polygrid2d polymul vander cross")
 rules.judge_by(rules.PRODUCTS, "kron polyder polyint")
@@ -41,6 +42,7 @@ def polyval(f, s):
 
 @case(polynomial.polyval2d, polynomial.polygrid2d)
 def polyval2d(f, s):
+    skip_before_2_4("does not hand these functions over")
     x = s.array(s.shape(1, 2), "if")
     y = s.maybe_plain(s.values(x.shape, "if")) if f is polynomial.polyval2d else s.operand(s.shape(1, 1), "if")
     return f(x, y, s.maybe_plain(s.values((s.integer(1, 3), s.integer(1, 3), *s.pick((), (), (2,))), "if")))

@@ -5,6 +5,7 @@ import numpy.linalg as la
 
 from tests.ops import rules
 from tests.ops.table import case, tall
+from tests.support.versions import IS_BEFORE_2_4
 
 rules.judge_by(rules.SUMS, "norm vector_norm")
 rules.judge_by(
@@ -31,7 +32,9 @@ def einsum(f, s):
     arrays = [
         s.array(tuple(lengths[letter] if letter != "." or s.flag() else 1 for letter in word), "ifc") for word in words
     ]
-    return f(subscripts, *arrays, optimize=s.pick(False, True, "optimal")), f(arrays[0], [..., 0], [...])
+    found = f(subscripts, *arrays, optimize=s.pick(False, True, "optimal"))
+    # When optimizing, older versions give some scalars as arrays.
+    return found[()] if IS_BEFORE_2_4 else found, f(arrays[0], [..., 0], [...])
 
 
 case(np.vdot, np.inner, np.vecdot, la.vecdot)(lambda f, s: f(x := s.array(None, "ifc"), s.pick(x, s.array(x.shape))))

@@ -37,4 +37,6 @@ def ediff1d(f, s):
 @case(np.unwrap)
 def unwrap(f, s):
     x = s.array(s.pick(s.shape(), (s.integer(1, 30),)), "if", nan=True)
-    return f(x, s.pick(None, None, 2.5), s.axis(x), **s.pick({}, {"period": 4}, {"period": 3}, {"period": 2.0}))
+    # A whole period is refused for unsigned integers, with an error whose type depends on NumPy's version.
+    periods = [2.0] if x.dtype.kind == "u" else [4, 3, 2.0]
+    return f(x, s.pick(None, None, 2.5), s.axis(x), **s.pick({}, *({"period": period} for period in periods)))
