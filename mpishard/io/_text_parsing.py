@@ -61,7 +61,7 @@ def quiet_about_empty_lines() -> Iterator[None]:
 @contextmanager
 def _as_input(head: bytes, data: bytes, encoding: str) -> Iterator[str | Iterable[str]]:
     """NumPy parses a file that it opens itself 10 to 60 % faster than lines, and Linux can make one in memory."""
-    if sys.platform != "linux":
+    if not hasattr(os, "memfd_create"):  # conda's Python may lack it on Linux too
         yield TextIOWrapper(BytesIO(head + data), encoding)
         return
     with open(os.memfd_create("block"), "wb") as file:
