@@ -39,7 +39,9 @@ def write(path, whole, attrs=(), **options):
             file.create_dataset("a", data=whole, **options).attrs.update(attrs)
     else:
         with warnings.catch_warnings(action="ignore"):
-            zarr.create_array(path, name="a", data=whole, attributes=dict(attrs), **{"chunks": chunks} | options)
+            # Given `data=`, Zarr 3.1.0 loses chunks of a shard.
+            options = {"shape": whole.shape, "dtype": whole.dtype, "chunks": chunks} | options
+            zarr.create_array(path, name="a", attributes=dict(attrs), **options)[...] = whole
 
 
 @pytest.mark.parametrize(

@@ -178,6 +178,11 @@ def test_an_array_with_other_axes_gets_names_and_chunks_of_its_own(path, written
 
 @pytest.mark.parametrize("version", [2, 3])
 def test_zarr_filters_stay_unless_they_would_round(version, folder, on_root):
+    try:
+        if version == 3:
+            zarr.registry.get_codec_class("numcodecs.quantize")
+    except KeyError:
+        pytest.skip("needs a Zarr that has numcodecs' filters for version 3, as 3.1.0 has not")
     path = folder / "x.zarr"
     quantize = {"digits": 1, "dtype": "<f8"}
     filters = [
