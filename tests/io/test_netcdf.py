@@ -84,6 +84,17 @@ def test_values_are_missing_and_scaled_as_in_netcdf4(folder, on_root):
         assert_loaded(io.load(path, name, decode=False), numbers)
 
 
+def test_long_integers_are_not_rounded_to_make_room_for_nan(folder, refused):
+    fill, path = -(2**63) + 2, folder / "a.nc"
+    arrays = {"exact": np.array([2**60, fill]), "odd": np.array([3, 2**53 + 1]), "one": np.array(2**53 + 1)}
+    io.save(path, arrays, attrs={name: {"_FillValue": fill} for name in arrays})
+    assert_loaded(io.load(path, "exact"), np.array([2**60, np.nan]))
+    for name in ("odd", "one"):
+        with refused(ValueError, f"holds {2**53 + 1}.*decode=False"):
+            io.load(path, name)
+        assert_loaded(io.load(path, name, decode=False), arrays[name])
+
+
 def test_groups_and_other_types_load(folder, on_root, on_host):
     record = np.dtype([("a", "i2"), ("b", "f8")], align=True)
     arrays = {"g/h/ints": np.int32([1, -2147483647]), "chars": np.array([b"a", b"b"]), "g/pairs": np.ones(2, record)}

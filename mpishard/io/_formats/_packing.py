@@ -16,6 +16,7 @@ STORED_VALUES = (*FILLS, "valid_min", "valid_max", "valid_range")  # attributes 
 SCALING = ("scale_factor", "add_offset", "_Unsigned")
 _ENCODINGS = (*SCALING, "dtype")  # the last is how xarray marks booleans that it stores as bytes
 ATTRIBUTES = (*STORED_VALUES, *_ENCODINGS)
+_FIRST_SPARSE_INTEGER = 2**53  # from here on, not every integer is a float64
 BOUNDS = "bounds/"  # no attribute's name: under it NetCDF gives the lowest and highest valid number, or None for either
 
 
@@ -179,3 +180,18 @@ class Unpacked(Source):
         numbers = out if self.dtype == self._source.dtype else np.empty(out.shape, self._source.dtype)
         self._source.read(box, numbers)
         self._packing.unpacked(numbers, out)
+        if numbers.dtype.kind in "iu" and numbers.itemsize == 8 and out.dtype.kind == "f":
+            self._check_unrounded(numbers, out)
+
+    def _check_unrounded(self, numbers: HostArray, values: HostArray) -> None:
+        """Long integers become floats only to make room for NaN, which is no reason to change them."""
+        if self._packing.is_scaled:
+            return
+        is_large = abs(values) >= _FIRST_SPARSE_INTEGER
+        with np.errstate(invalid="ignore"):
+            rounded = numbers[is_large][values[is_large].astype(numbers.dtype) != numbers[is_large]]
+        if rounded.size:
+            raise ValueError(
+                f"it holds {rounded[0]}, which the float64 that marks missing values as NaN would round; "
+                "pass decode=False for the stored integers"
+            )
