@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mpishard as ms
-from mpishard.io import _numpy_plain as dnp
+import mpishard.numpy as dnp
 from tests.io.formats import assert_same
 from tests.support.arrays import numbered
 
@@ -36,8 +36,12 @@ def test_every_rank_or_one_saves_and_reads_at_once(save, given, written, load, m
         assert_same(load(folder / written), WHOLE)
     on_root(save, folder / given, -WHOLE)
     assert_same(load(folder / written), -WHOLE)
-    save(folder / given, ms.distribute(WHOLE))
+    save(folder / given, x := ms.distribute(WHOLE))
     assert_same(load(folder / written), WHOLE)
+    mesh.comm.barrier()
+    save(folder / given, (x[0], x[1]))
+    assert_same(load(folder / written), WHOLE[:2])
+    mesh.comm.barrier()
     assert os.listdir(folder) == [written]
 
 
