@@ -24,7 +24,7 @@ def test_subpackages_have_scipys_own_names():
     assert hann is scipy.signal.windows.hann
     assert Sobol is scipy.stats.qmc.Sobol
     assert constants.c == 299792458
-    assert mpishard.scipy.stats.norm is scipy.stats.norm
+    assert mpishard.scipy.stats.kstest is scipy.stats.kstest
     assert mpishard.scipy.__version__ == scipy.__version__
 
 

@@ -168,7 +168,7 @@ def test_find_peaks(decimals, mesh, grid, rng):
         {},
         {"height": (ramp, 2), "plateau_size": (None, 2)},
         {"threshold": (0.2, 2.5), "height": 0, "distance": 4.5},
-        {"height": 99, "distance": 3},
+        {"height": [99], "distance": 3},
     ]
     for x, options in itertools.product(spreads(whole, mesh, grid, rng), conditions):
         with ms.options(gather_limit=whole.nbytes - 1):

@@ -1,5 +1,7 @@
 """`stats` against SciPy's."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -13,7 +15,7 @@ pytestmark = pytest.mark.mpi
 
 def with_interval(test):
     with ms.options(gather_limit=1000):
-        return (*test, 1.0 * test.df, *test.confidence_interval(0.9))
+        return (*test, test.df, *test.confidence_interval(0.9))
 
 
 def line(fit):
@@ -39,6 +41,9 @@ OF_A_VECTOR = {
     "pearsonr of huge values": lambda s, x: tuple(s.pearsonr(1e200 * x, np.arange(len(x)))),
     "spearmanr": lambda s, x: (*(rho := s.spearmanr(x, x * x)), rho.correlation),
     "linregress": lambda s, x: line(s.linregress(x, x * x, "greater")),
+    "densities": lambda s, x: (s.norm.pdf(x), s.t.sf(x, df=3), s.gamma.logpdf(2, a=abs(x), scale=[[1], [2]])),
+    "frozen distributions": lambda s, x: (s.norm(x, 2).ppf(0.3), pickle.loads(pickle.dumps(s.poisson(4))).pmf(x)),
+    "no freedom": lambda s, x: s.zscore(x, ddof=len(x)),
 }
 
 
@@ -96,11 +101,32 @@ def test_ranks(method, mesh, grid, rng):
 
 def test_constant_samples_give_nan(mesh):
     flat, rising = ms.distribute(np.full(12, 0.1), mesh), np.arange(12.0)
-    assert np.isnan([*whole_of(stats.zscore(flat)), stats.skew(flat), stats.kurtosis(flat)]).all()
+    for name in ("zscore", "skew", "kurtosis"):
+        with pytest.warns(RuntimeWarning, match="Precision loss"):
+            assert np.isnan(whole_of(getattr(stats, name)(flat))).all()
+    for test, other in ((stats.ttest_ind, rising), (stats.ttest_1samp, 0.1)):
+        with pytest.warns(RuntimeWarning, match="Precision loss"):
+            test(flat, other)
     with pytest.warns(scipy.stats.ConstantInputWarning):
         assert np.isnan(stats.pearsonr(flat, rising)).all()
     with pytest.raises(ValueError, match="identical"):
         stats.linregress(flat, rising)
+
+
+def test_a_test_that_a_nan_or_an_infinity_spoils_has_no_result(mesh):
+    gap, endless = (ms.distribute(np.array([1, 4, odd, 2, 8]), mesh) for odd in (np.nan, np.inf))
+    for test in (stats.ttest_1samp(gap, 0), stats.ttest_ind(gap, np.arange(3))):
+        assert np.isnan([*test, test.df]).all()
+    assert np.isnan(stats.ttest_rel(endless, 2 * endless, nan_policy="omit")).all()
+
+
+def test_distributions_are_scipys_otherwise():
+    assert isinstance(stats.gamma, type(scipy.stats.gamma))
+    assert stats.gamma.fit([1, 2, 4], floc=0) == scipy.stats.gamma.fit([1, 2, 4], floc=0)
+    assert stats.norm(1, 2).interval(0.9) == scipy.stats.norm(1, 2).interval(0.9)
+    fits = [s.goodness_of_fit(s.norm, [1, 2, 4, 9], n_mc_samples=1).statistic for s in (stats, scipy.stats)]
+    assert fits[0] == fits[1]
+    assert "pdf" not in vars(scipy.stats.norm)
 
 
 def test_what_is_not_covered_is_named(mesh):

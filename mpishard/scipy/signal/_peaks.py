@@ -37,9 +37,9 @@ def _within(interval: Any, least: Any, most: Any, x: DistArray, peaks: Any) -> A
     for bound, holds, values in [(low, np.less_equal, least), (high, np.greater_equal, most)]:
         if bound is None:
             continue
-        if np.ndim(bound) and np.size(bound) != x.size:
+        if np.size(bound) not in (1, x.size):
             raise ValueError(f"a bound that is an array needs one value for each of the {x.size} samples")
-        is_kept &= holds(as_distarray(bound, x._mesh)[peaks] if np.ndim(bound) else bound, values)
+        is_kept &= holds(as_distarray(bound, x._mesh)[peaks] if np.size(bound) > 1 else bound, values)
     return is_kept
 
 

@@ -4,9 +4,9 @@ from functools import partial
 
 import scipy.signal
 
-from mpishard.scipy._blockwise import on_each_block
+from mpishard.scipy._blockwise import broadcasting
 from mpishard.scipy._standing_in import stands_for
 
-chirp = stands_for(scipy.signal.chirp)(partial(on_each_block, scipy.signal.chirp, 1))
-sawtooth = stands_for(scipy.signal.sawtooth)(partial(on_each_block, scipy.signal.sawtooth, 2))
-square = stands_for(scipy.signal.square)(partial(on_each_block, scipy.signal.square, 2))
+chirp = stands_for(scipy.signal.chirp)(partial(broadcasting, scipy.signal.chirp, 1))
+sawtooth = stands_for(scipy.signal.sawtooth)(partial(broadcasting, scipy.signal.sawtooth, 2))
+square = stands_for(scipy.signal.square)(partial(broadcasting, scipy.signal.square, 2))

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.special
 from numpy.typing import ArrayLike
 
-from mpishard.scipy._blockwise import on_each_block
+from mpishard.scipy._blockwise import broadcasting
 from mpishard.scipy._standing_in import stands_for
 
 # Functions written in Python, and how many of their leading arguments broadcast.
@@ -31,7 +31,7 @@ def _distributed_form(name: str) -> Callable[..., Any] | None:
     public = getattr(scipy.special, name)
     if name in _BROADCASTING:
         function = _sph_harm_y if name == "sph_harm_y" else public
-        return stands_for(public)(partial(on_each_block, function, _BROADCASTING[name]))
+        return stands_for(public)(partial(broadcasting, function, _BROADCASTING[name]))
     # Under SCIPY_ARRAY_API=1 SciPy wraps a ufunc in a function, which takes no NumPy array beside a DistArray.
     inner = inspect.unwrap(public)
     return stands_for(public)(inner) if isinstance(inner, np.ufunc) and inner is not public else None

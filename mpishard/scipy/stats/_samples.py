@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ from mpishard._array.distarray import DistArray
 from mpishard._array.methods import Axes
 from mpishard._array.registry import NoDistributedForm
 from mpishard._primitives.arguments import axes_of, untyped_np
+from mpishard._user_frames import stack_level_of_user
 
 
 def omits_nan(x: DistArray, nan_policy: str) -> bool:
@@ -39,7 +41,8 @@ class Sample:
     def __init__(self, x: DistArray, axis: Axes, nan_policy: str = "propagate") -> None:
         (self.values,) = as_floats(x)
         self.axes, self.omits = axes_of(axis, x.ndim), omits_nan(self.values, nan_policy)
-        self.count: Any = self.values.dtype.type(math.prod(x.shape[axis] for axis in self.axes))
+        self.length = math.prod(x.shape[axis] for axis in self.axes)
+        self.count: Any = self.values.dtype.type(self.length)
         if self.omits:
             self._is_kept = ~untyped_np.isnan(self.values)
             self.count = self._is_kept.sum(self.axes, keepdims=True).astype(self.values.dtype)
@@ -69,8 +72,15 @@ class Sample:
     def variance(self, ddof: float) -> Any:
         return self.spread * (self.count / np.maximum(self.count - ddof, 0))
 
+    def warn_if_nearly_constant(self) -> None:
+        """What is divided by the spread then shows only how the mean was rounded."""
+        if self.length > 1 and (np.sqrt(self.spread) < 10 * np.finfo(self.values.dtype).eps * abs(self.mean)).any():
+            message = "Precision loss occurred in moment calculation, as the data are nearly identical"
+            warnings.warn(message, RuntimeWarning, stacklevel=stack_level_of_user())
+
     def unless_constant(self, statistic: Any) -> Any:
         """NaN where the observations differ by no more than rounding."""
+        self.warn_if_nearly_constant()
         is_flat = np.sqrt(self.spread) <= np.finfo(self.values.dtype).eps * abs(self.mean)
         return untyped_np.where(is_flat, np.nan, statistic) if is_flat.any() else statistic
 

@@ -15,7 +15,7 @@ from mpishard._primitives.declining import as_operands
 from mpishard.scipy._standing_in import stands_for
 from mpishard.scipy.stats._samples import Sample, as_floats
 
-_Result = type(scipy.stats.ttest_1samp([0, 1], 0))
+_MODEL = scipy.stats.ttest_1samp([0, 1], 0)
 _SIDES = {"less": -1, "two-sided": 0, "greater": 1}
 
 
@@ -30,14 +30,18 @@ def p_value(t: Any, freedom: Any, alternative: str) -> Any:
 def _result(sample: Sample, estimate: Any, null: Any, error: Any, freedom: Any, side: str, keepdims: bool) -> Any:
     t = (estimate - null) / error
     p = p_value(t, freedom, side)
+    if (is_lost := np.isnan(estimate)).any():
+        freedom = untyped_np.where(is_lost, np.nan, freedom).astype(t.dtype)
     t, p, freedom, error, estimate = (sample.finished(value, keepdims) for value in (t, p, freedom, error, estimate))
-    return _Result(t, p, df=freedom, alternative=_SIDES[side], standard_error=error, estimate=estimate)
+    return type(_MODEL)(t, p, df=freedom, alternative=_SIDES[side], standard_error=error, estimate=estimate)
 
 
 @np.errstate(divide="ignore", invalid="ignore")
 def _against(sample: Sample, null: Any, alternative: str, keepdims: bool) -> Any:
+    sample.warn_if_nearly_constant()
     error = np.sqrt(sample.variance(1) / sample.count)
-    return _result(sample, sample.mean, null, error, sample.count - 1, alternative, keepdims)
+    freedom = sample.count - 1 if sample.omits else np.asarray(_MODEL.df).dtype.type(sample.length - 1)
+    return _result(sample, sample.mean, null, error, freedom, alternative, keepdims)
 
 
 @stands_for(scipy.stats.ttest_1samp)
@@ -68,6 +72,8 @@ def ttest_rel(
     first, second = as_floats(*as_operands(a, b))
     if first.shape != second.shape:
         raise NoDistributedForm("for samples of different shapes")
+    if nan_policy != "propagate":  # the NaN between two infinities is no missing value
+        second = untyped_np.where(np.isinf(second) & (first == second), 0, second)
     return _against(Sample(first - second, axis, nan_policy), 0, alternative, keepdims)
 
 
@@ -90,6 +96,8 @@ def ttest_ind(
     one, two = (Sample(x, axis, nan_policy) for x in as_floats(*as_operands(a, b)))
     if one.mean.shape != two.mean.shape:
         raise NoDistributedForm("for samples whose other axes differ")
+    one.warn_if_nearly_constant()
+    two.warn_if_nearly_constant()
     if equal_var:
         freedom = one.count + two.count - 2
         square = (one.count * one.spread + two.count * two.spread) / freedom * (1 / one.count + 1 / two.count)

@@ -27,7 +27,8 @@ def _sample(a: Operand, axis: Axes, nan_policy: str) -> Sample:
 @np.errstate(divide="ignore", invalid="ignore")
 def zscore(a: Operand, axis: Axes = 0, ddof: int = 0, nan_policy: str = "propagate") -> Any:
     sample = _sample(a, axis, nan_policy)
-    return sample.deviations / sample.unless_constant(np.sqrt(sample.variance(ddof)))
+    deviation = sample.unless_constant(np.sqrt(sample.variance(ddof)))
+    return sample.deviations / untyped_np.where(sample.count > ddof, deviation, np.nan)
 
 
 @stands_for(scipy.stats.sem)
@@ -81,8 +82,7 @@ def describe(a: Operand, axis: Axes = 0, ddof: int = 1, bias: bool = True, nan_p
     if sample.omits:
         raise NoDistributedForm("with nan_policy='omit', for which SciPy gives masked arrays")
     moments = sample.mean, sample.variance(ddof), _skewness(sample, bias), _excess_kurtosis(sample, bias)
-    count = np.int64(x.size // sample.mean.size)
-    return _Description(count, (x.min(axis), x.max(axis)), *map(sample.finished, moments))
+    return _Description(np.int64(sample.length), (x.min(axis), x.max(axis)), *map(sample.finished, moments))
 
 
 def _divisor(scale: float | str, of_normal: float) -> Any:
