@@ -148,7 +148,7 @@ def test_lobpcg_warns_and_refuses(mesh, rng):
     matrix, start = banded(rng, SIZE), random(rng, (SIZE, 2))
     A, X = sparse.csr_array(matrix), ms.distribute(start)
     with pytest.warns(UserWarning, match="Exited") as ours_said:
-        values, _ = ours.lobpcg(lambda x: A @ x, X, maxiter=2)
+        values, _ = ours.lobpcg(lambda x: A @ x, start, maxiter=2)
     with pytest.warns(UserWarning, match="Exited") as they_said:
         assert_allclose(values, theirs.lobpcg(matrix, start, maxiter=2)[0])
     assert [each.filename for each in ours_said] == [__file__] * len(they_said)

@@ -202,7 +202,8 @@ def test_small_direct_solves_are_gathered_and_large_ones_left_to_petsc(grid, rng
     with ms.options(gather_limit=1 << 20):
         factors, incomplete = ours.splu(A), ours.spilu(A, drop_tol=0.1)
         iterated, _ = ours.gmres(A, right, M=ours.LinearOperator(A.shape, incomplete.solve), rtol=1e-12)
-        for x in (ours.spsolve(A, right), ours.factorized(A)(right), factors.solve(right), iterated):
+        of_plain = ours.factorized(matrix.tocsc())(right)
+        for x in (ours.spsolve(A, right), ours.factorized(A)(right), factors.solve(right), iterated, of_plain):
             assert x.layout is right.layout
             assert_allclose(whole(x), expected)
         assert_allclose(matrix.T @ factors.solve(b, "T"), b)

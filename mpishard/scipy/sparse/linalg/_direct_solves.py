@@ -70,9 +70,16 @@ def gathered_factors(mesh: DeviceMesh, factorise: Callable[..., Any], *args: obj
     return Factors(agreed(mesh, lambda: factorise(*args, **kwargs), factorise.__name__))
 
 
+def _is_matrix(value: object) -> bool:
+    """Plain ones too, as their factors may meet DistArrays: a preconditioner's do."""
+    return is_distributed_matrix(value) or scipy.sparse.issparse(value)
+
+
 def _factorisation(original: Callable[..., Any]) -> Callable[..., Any]:
-    @stands_for(original, is_distributed_matrix)
+    @stands_for(original, _is_matrix)
     def factorise(A: Matrix, *args: object, **kwargs: object) -> Factors:
+        if not is_distributed_matrix(A):
+            return Factors(original(A, *args, **kwargs))
         whole = scipy.sparse.csc_array(whole_matrix(A, original.__name__))
         return gathered_factors(A.mesh, original, whole, *args, **kwargs)
 
@@ -93,7 +100,6 @@ splu, spilu = map(_factorisation, (scipy.sparse.linalg.splu, scipy.sparse.linalg
 spsolve, spsolve_triangular = map(_solve, (scipy.sparse.linalg.spsolve, scipy.sparse.linalg.spsolve_triangular))
 
 
-@stands_for(scipy.sparse.linalg.factorized, is_distributed_matrix)
+@stands_for(scipy.sparse.linalg.factorized, _is_matrix)
 def factorized(A: Matrix) -> Any:
-    whole = scipy.sparse.csc_array(whole_matrix(A, "factorized"))
-    return gathered_factors(A.mesh, scipy.sparse.linalg.splu, whole).solve
+    return splu(A).solve

@@ -15,6 +15,7 @@ import scipy.sparse.linalg
 from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
+from mpishard._array.distarray import DistArray
 from mpishard._array.methods import Operand
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.arrays import device_of, packed, to_host
@@ -32,12 +33,22 @@ from mpishard.scipy.sparse.linalg._problems import (
     square_operator,
     working_dtype,
 )
-from mpishard.scipy.sparse.linalg._spaces import Action, Space
+from mpishard.scipy.sparse.linalg._spaces import Action, Space, as_users_code
 
 Small: TypeAlias = NDArray[Any]  # on the host, and the same on every rank
 
 
-@solver(scipy.sparse.linalg.lobpcg)
+def _is_function(given: object) -> bool:
+    return callable(given) and not hasattr(given, "shape")
+
+
+def _mesh_of_functions(A: Any, X: Any, B: Any = None, M: Any = None, *args: Any, **kwargs: Any) -> DeviceMesh | None:
+    """The user's functions may use distributed arrays, which only their results can show."""
+    products = (as_users_code(given, 1.0 * X) for given in (A, B, M) if _is_function(given) and np.ndim(X) == 2)
+    return next((product._mesh for product in products if isinstance(product, DistArray)), None)
+
+
+@solver(scipy.sparse.linalg.lobpcg, _mesh_of_functions)
 def lobpcg(
     mesh: DeviceMesh,
     A: Operator | Product,
@@ -129,7 +140,7 @@ def _start_and_constraints(X: object, Y: object) -> tuple[Array, Array | None]:
 
 
 def _as_operator(given: Any, size: int, mesh: DeviceMesh) -> LinearOperator:
-    if callable(given) and not hasattr(given, "shape"):
+    if _is_function(given):
         return FunctionOperator((size, size), lambda x: given(x.reshape(size, 1)), matmat=given)
     operator = square_operator(given, mesh)
     if operator.shape[0] != size:

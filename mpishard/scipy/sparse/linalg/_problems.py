@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,18 +31,24 @@ Callback: TypeAlias = Callable[[Any], object]
 Solution: TypeAlias = tuple[DistArray, int]  # and `info`
 
 
-def solver(original: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """`stands_for`, for a function that takes the problem's mesh before SciPy's arguments."""
+def solver(
+    original: Callable[..., Any], mesh_of_functions: Callable[..., DeviceMesh | None] = lambda *args, **kwargs: None
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`stands_for`, for a function that takes the problem's mesh before SciPy's arguments.
+
+    `mesh_of_functions` gets those arguments if no matrix, vector or operator among them shows a mesh.
+    """
 
     def decorate(distributed: Callable[..., Any]) -> Callable[..., Any]:
+        @stands_for(original, lambda value: is_distributed_matrix(value) or callable(value))
         def run(*args: Any, **kwargs: Any) -> Any:
-            mesh = _mesh_among([*args, *kwargs.values()])
-            return original(*args, **kwargs) if mesh is None else distributed(mesh, *args, **kwargs)
+            mesh = _mesh_among([*args, *kwargs.values()]) or mesh_of_functions(*args, **kwargs)
+            if mesh is None:
+                return as_users_code(partial(original, *args, **kwargs))
+            return distributed(mesh, *args, **kwargs)
 
         distributed.__qualname__ = original.__name__
-        return stands_for(original, lambda value: is_distributed_matrix(value) or isinstance(value, LinearOperator))(
-            run
-        )
+        return run
 
     return decorate
 
