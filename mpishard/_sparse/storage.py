@@ -168,9 +168,9 @@ def from_dense(x: DistArray | Array, rows: Split, mesh: DeviceMesh) -> RowMatrix
     return of_block(mesh, rows, block)
 
 
-def to_dense(matrix: RowMatrix) -> DistArray:
+def to_dense(matrix: RowMatrix, order: str) -> DistArray:
     block = matrix.block
-    local = matrix.mesh._device.xp.zeros((block.height, block.width), matrix.dtype)
+    local = matrix.mesh._device.xp.zeros((block.height, block.width), matrix.dtype, order)
     rows, columns, values = block.triplets()
     local[rows, columns] = values
     return as_rows(local, matrix.rows, matrix.mesh)

@@ -106,6 +106,7 @@ REFUSED = [
     ("A.resize(9, 9)", AttributeError, "cannot change its shape"),
     ("A[S > 0]", IndexError, "does not fit"),
     ("np.asarray(A, float)", TypeError, "toarray"),
+    ("A[3]", NotImplementedError, r"keep both axes, as in A\[\[3"),
     ("A.reshape(5, 7)", NotImplementedError, "csr_array.reshape has no distributed form"),
 ]
 
@@ -177,6 +178,24 @@ def test_bad_input_fails_on_every_rank(rng, mesh):
     for statement, error, words in REFUSED:
         with ms.options(gather_limit=0), pytest.raises(error, match=words):
             exec(statement, names)
+
+
+def test_plain_entries_that_differ_by_rank_are_refused(mesh):
+    if mesh.size == 1:
+        pytest.skip("needs two ranks")
+    triplets = np.ones(2), ([0, 1], [0, min(mesh.rank, 1)])
+    for source in (triplets, (np.ones(mesh.rank), (range(mesh.rank),) * 2), scipy.sparse.coo_array(triplets, (2, 2))):
+        with ms.options(debug=False), pytest.raises(ValueError, match=r"these differ.* ms\.from_local"):
+            sparse.csr_array(source, shape=(2, 2))
+
+
+def test_toarray_has_the_order_that_is_asked_for(rng, mesh):
+    whole = random_matrix(rng, (9, 8))
+    matrix = twin(rng, whole, mesh)
+    for order in "CF":
+        for dense, expected in ((matrix.toarray(order), whole), (matrix.T.toarray(order), whole.T)):
+            assert getattr(dense.local.flags, f"{order.lower()}_contiguous")
+            assert_same(dense, expected.toarray())
 
 
 @pytest.mark.usefixtures("on_host")

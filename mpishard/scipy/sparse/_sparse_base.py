@@ -133,17 +133,20 @@ class SparseBase(HoldsRows):
         map_nested((self, args, kwargs), found.append)
         found = [value for value in found if isinstance(value, (SparseBase, DistArray))]
         needed = sum(value.nbytes if isinstance(value, DistArray) else value._nbytes for value in found)
-        if is_too_much_to_gather(needed, self.mesh.size):
-            raise NotImplementedError(
-                f"{type(self).__name__}.{name} has no distributed form for these arguments, and gathering its operands "
-                f"takes {needed:,} bytes on every rank, above gather_limit={settings().gather_limit:,.0f}. Raise the "
-                "limit with ms.options(gather_limit=) or MPISHARD_GATHER_LIMIT, or call it on .unshard() or .gather()"
-            )
+        self._check_gather(needed, f"{type(self).__name__}.{name}", "call it on .unshard() or .gather()")
         whole, args, kwargs = map_nested(
             (self, args, kwargs),
             lambda value: value.unshard(device="cpu") if isinstance(value, (SparseBase, DistArray)) else value,
         )
         return map_nested(getattr(whole, name)(*args, **kwargs), self._distributed)
+
+    def _check_gather(self, needed: int, what: str, remedy: str) -> None:
+        if is_too_much_to_gather(needed, self.mesh.size):
+            raise NotImplementedError(
+                f"{what} has no distributed form for these arguments, and gathering takes {needed:,} bytes on every "
+                f"rank, above gather_limit={settings().gather_limit:,.0f}. Raise the limit with "
+                f"ms.options(gather_limit=) or MPISHARD_GATHER_LIMIT, or {remedy}"
+            )
 
     def _distributed(self, value: Any) -> Any:
         if is_plain_sparse(value) and value.ndim == 2:
@@ -269,7 +272,8 @@ class SparseBase(HoldsRows):
         """A DistArray, split as this is."""
         if order not in (None, "C", "F", "c", "f") or (order is not None and out is not None):
             raise ValueError("order must be 'C' or 'F', and cannot be specified if out is not None")
-        dense = to_dense(self._stored)
+        is_turned = order is not None and (order.upper() == "F") != self._is_transposed
+        dense = to_dense(self._stored, "F" if is_turned else "C")
         return to_result(dense.T if self._is_transposed else dense, out, "no")  # type: ignore[no-any-return]
 
     todense = toarray

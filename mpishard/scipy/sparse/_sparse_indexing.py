@@ -107,7 +107,8 @@ class Indexing(Arithmetic):
             return part._values().sum(dtype=self.dtype)
         if self._is_matrix or not (rows.is_lone or columns.is_lone):
             return part
-        return part._on_whole("reshape", (-1,))
+        self._check_gather(part._nbytes, "indexing with a 1-D result", "keep both axes, as in A[[3]] or A[:, [3]]")
+        return part.unshard(device="cpu").reshape(-1)
 
     def getrow(self, i: int) -> Any:
         return self[[operator.index(i)], :]

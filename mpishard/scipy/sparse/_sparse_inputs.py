@@ -1,6 +1,7 @@
 """What the classes' constructors accept, checked alike on every rank."""
 
 import operator
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -30,6 +31,8 @@ from mpishard._sparse.storage import (
     part_of,
     split_like,
 )
+
+_SAMPLED = 1 << 14  # of a plain index array's elements, to compare among the ranks
 
 
 def is_plain_sparse(value: object) -> bool:
@@ -90,10 +93,23 @@ def stored_from(
     elif is_plain_sparse(source):
         whole = _on_host(source)
         check_same_everywhere(mesh, whole.data)
+        _check_same_places(mesh, whole.indices, whole.indptr)
         stored = of_block(mesh, rows, _adopted(whole[own_part(rows, mesh)], mesh))
     else:
         stored = from_dense(source, rows, mesh)
     return stored if dtype is None else stored.astype(dtype)
+
+
+def _check_same_places(mesh: DeviceMesh, *indices: DistArray | Array) -> None:
+    """A rank reads only its share of plain arrays, so entries that it alone brought would be lost. A sample tells."""
+    samples = [(len(x), to_host(x[:: 1 + len(x) // _SAMPLED])) for x in indices if not isinstance(x, DistArray)]
+    summary = tuple((length, zlib.crc32(sample.astype(np.int64).tobytes())) for length, sample in samples)
+    if summary and len(set(from_each(mesh, lambda: summary))) > 1:
+        raise ValueError(
+            "a plain sparse matrix, or plain index arrays, must be the same on every rank, but these differ. For each "
+            "rank's own entries, pass each array through ms.from_local; for its own rows, use csr_array.from_local; "
+            "for a random matrix, give every rank the same seed"
+        )
 
 
 def _on_host(plain: PlainSparse) -> PlainSparse:
@@ -129,6 +145,7 @@ def _from_arrays(
     check_sparse_dtype(data.dtype)
     mesh._device.check_dtype(data.dtype)
     first, second = (index if index.dtype.kind == "i" else index.astype(np.int64) for index in (first, second))
+    _check_same_places(mesh, first, second)
     if not is_compressed:
         split = split_like(data, len(data), mesh)
         rows, columns, values = (part_of(array, split, mesh) for array in (first, second, data))
