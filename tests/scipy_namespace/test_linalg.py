@@ -7,6 +7,7 @@ import scipy.linalg
 import mpishard as ms
 from mpishard.scipy import linalg
 from mpishard.testing import assert_allclose
+from tests.support.against_scipy import SCIPY
 from tests.support.arrays import place, random_placements
 
 pytestmark = pytest.mark.mpi
@@ -41,7 +42,8 @@ CASES = {
     "qr": lambda la, a, d, v, w: (*la.qr(w.T), *la.qr(w.T, mode="r")),
     "singular": lambda la, a, d, v, w: (la.svdvals(w), abs(la.svd(a)[0]), *la.pinv(w, rtol=0.4, return_rank=True)),
     "lstsq": lambda la, a, d, v, w: (*la.lstsq(w[:, :4], v), *la.lstsq(w[:4], v[:4])),
-    "norm": lambda la, a, d, v, w: (la.norm(a, 1), la.norm(v * 1e200) / 1e200, la.norm(v * 1e-200) * 1e200),
+    "lstsq of low rank": lambda la, a, d, v, w: la.lstsq(w[:, [0, 1, 0]], w[:, 2:4], 1e-9),
+    "norm": lambda la, a, d, v, w: (la.norm(a, -1), la.norm(v * 1e200) / 1e200, la.norm(v * 1e-200) * 1e200),
 }
 
 
@@ -55,6 +57,8 @@ def nothing_gathered(monkeypatch):
 @pytest.mark.table
 @pytest.mark.parametrize("name", CASES)
 def test_against_scipy(grid, name):
+    if name == "short integers" and SCIPY < (1, 17):
+        pytest.skip("older versions solve those in single precision")
     rng = np.random.default_rng([*name.encode(), grid.size])
     for unit in (1j, 0) if grid.device == "cpu" else (1j,):
         a, v, w = (rng.standard_normal((SIZE, *rest, 2)) @ [1, unit] for rest in ([SIZE], [], [20]))

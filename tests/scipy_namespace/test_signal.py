@@ -35,7 +35,7 @@ CASES = {
     "filtfilt": (VECTOR, float, lambda m, x: (m.filtfilt(B, A, x), m.filtfilt(B, A, x, padtype=None))),
     "sosfiltfilt": (MATRIX, int, lambda m, x: m.sosfiltfilt(SOS, x, 0, "even")),
     "welch": (VECTOR, np.float32, lambda m, x: m.welch(x, 3.0, nperseg=16, detrend="linear", average="median")),
-    "two-sided": (MATRIX, complex, lambda m, x: m.welch(x, 2, np.hanning(9), 9, 2, 11, scaling="spectrum", axis=0)),
+    "two-sided": (MATRIX, complex, lambda m, x: m.welch(x, 2, np.hanning(9), 9, 2, 11, "c", False, "spectrum", 0)),
     "csd": (VECTOR, float, lambda m, x: m.csd(x, x[:140] ** 2, nperseg=12, average="median")),
     "coherence": (MATRIX, float, lambda m, x: m.coherence(x, x[:, :1] ** 2, nperseg=8, axis=0)),
     "periodogram": (MATRIX, int, lambda m, x: m.periodogram(x, nfft=30, detrend=False, axis=0)),

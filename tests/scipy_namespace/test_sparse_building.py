@@ -62,7 +62,7 @@ ON_THE_HOST = [
         "sp.triu(A.T, -1)",
     ),
     *(
-        "sp.triu(D, format='csr')",
+        "sp.triu(sp.coo_matrix(D), format='csr')",
         "sp.find(A.T)",
         "sp.issparse(A)",
         "sp.issparse(P)",
@@ -203,5 +203,6 @@ def test_other_methods_gather_small_matrices(rng, mesh):
     whole = random_matrix(rng, (6, 4))
     matrix = twin(rng, whole, mesh)
     assert_same(matrix.reshape(3, 8), whole.reshape(3, 8))
+    assert_same(sparse.triu(matrix.toarray()), scipy.sparse.triu(scipy.sparse.coo_matrix(whole)))
     assert_same(matrix.argmax(1), whole.argmax(1))
     assert np.array_equal(matrix[2].toarray(), whole.toarray()[2])

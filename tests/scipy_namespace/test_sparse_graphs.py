@@ -7,6 +7,7 @@ import scipy.sparse.linalg
 
 import mpishard as ms
 from mpishard.scipy.sparse import csgraph, linalg
+from tests.support.against_scipy import SCIPY
 from tests.support.sparse import assert_same, check, operands, random_matrix, twin
 
 pytestmark = pytest.mark.mpi
@@ -19,7 +20,8 @@ def names_for(rng, mesh, dtype, kind):
 
 def test_norms_and_powers(rng, mesh):
     expressions = ["norm(A)", "norm(A, 1)", "norm(A.T, -np.inf)", "norm(A, axis=1)", "norm(A, 0, 0)", "norm(A, 3, -2)"]
-    check([*expressions, "matrix_power(S.T, 3)"], *names_for(rng, mesh, complex, "csr_array"))
+    kind = "csr_array" if SCIPY >= (1, 15) else "csr_matrix"  # before, it fails on an array's norms
+    check([*expressions, "matrix_power(S.T, 3)"], *names_for(rng, mesh, complex, kind))
 
 
 def test_laplacians(rng, mesh):
@@ -33,7 +35,7 @@ def test_laplacians(rng, mesh):
 
 @pytest.mark.usefixtures("on_host")
 def test_other_graph_routines_gather_small_graphs(rng, mesh):
-    whole = abs(random_matrix(rng, (9, 9), density=0.1))
+    whole = abs(random_matrix(rng, (9, 9), kind="csr_matrix", density=0.1))
     graph = twin(rng, whole, mesh)
     assert_same(csgraph.connected_components(graph), scipy.sparse.csgraph.connected_components(whole))
     assert_same(csgraph.minimum_spanning_tree(graph), scipy.sparse.csgraph.minimum_spanning_tree(whole))

@@ -9,6 +9,7 @@ import mpishard as ms
 from mpishard.scipy import special
 from mpishard.scipy.spatial.distance import cdist
 from mpishard.testing import assert_allclose
+from tests.support.against_scipy import SCIPY
 from tests.support.jobs import run_script
 
 VALUES = np.random.default_rng(0).random((5, 4))
@@ -39,7 +40,9 @@ def test_elementwise_functions_that_are_no_ufuncs(mesh, split):
     assert_allclose(special.spherical_jn(orders, split(VALUES), True), scipy.special.spherical_jn(orders, VALUES, True))
     assert_allclose(special.lambertw(z=split(VALUES), k=1), scipy.special.lambertw(VALUES, 1), strict=True)
     assert_allclose(special.spherical_yn(1, split(-VALUES)), scipy.special.spherical_yn(1, -VALUES))
-    assert_allclose(special.sph_harm_y(2, 1, split(VALUES), orders), scipy.special.sph_harm_y(2, 1, VALUES, orders))
+    if SCIPY >= (1, 15):
+        expected = scipy.special.sph_harm_y(2, 1, VALUES, orders)
+        assert_allclose(special.sph_harm_y(2, 1, split(VALUES), orders), expected)
     on_one_rank = ms.distribute(orders, sizes={0: (4, *[0] * (mesh.size - 1))})
     assert_allclose(special.factorial(on_one_rank), scipy.special.factorial(orders), strict=True)
     with pytest.raises(ValueError, match="condition"):
@@ -55,6 +58,8 @@ def test_sums_of_exponentials(grid, split):
     if grid.device != "cpu":
         return
     assert_allclose(special.logsumexp([split(logs), split(-logs)], 0), np.logaddexp(logs, -logs))
+    if SCIPY < (1, 16):  # which loses the small terms, and has other answers for infinities
+        return
     logs = np.array([[0, -50, -60], [-np.inf] * 3, [np.inf, 0, 1], [np.nan, 0, 1], [1, 1, 0], [900, 0, 1]], np.float32)
     for b in (None, 2, np.array([0, 1, -2]), np.array([1, -1, 3], np.float32)):
         for return_sign in (False, True):
@@ -84,7 +89,7 @@ def test_cdist(grid, split, monkeypatch):
 
 
 def test_special_under_scipys_array_api_switch(tmp_path):
-    script = """
+    script = f"""
         import numpy as np, scipy.special
         import mpishard as ms
         from mpishard.scipy import special
@@ -93,7 +98,7 @@ def test_special_under_scipys_array_api_switch(tmp_path):
         with ms.options(gather_limit=0):
             x = ms.distribute(whole)
             for call in (lambda f, v: f.erf(v), lambda f, v: f.xlogy(2.0, v), lambda f, v: f.polygamma(1, v)):
-                for module in (scipy.special, special):
+                for module in (scipy.special, special) if {SCIPY >= (1, 16)} else [special]:  # older ones convert
                     assert np.array_equal(call(module, x).unshard(), call(scipy.special, whole))
             assert np.array_equal(special.xlogy(np.float32(2), x).unshard(), scipy.special.xlogy(2, whole))
             assert np.isclose(special.logsumexp(x), scipy.special.logsumexp(whole))

@@ -8,7 +8,7 @@ import scipy.stats
 
 import mpishard as ms
 from mpishard.scipy import stats
-from tests.support.against_scipy import assert_close, samples, spreads, whole_of
+from tests.support.against_scipy import SCIPY, assert_close, samples, spreads, whole_of
 
 pytestmark = pytest.mark.mpi
 
@@ -43,7 +43,6 @@ OF_A_VECTOR = {
     "linregress": lambda s, x: line(s.linregress(x, x * x, "greater")),
     "densities": lambda s, x: (s.norm.pdf(x), s.t.sf(x, df=3), s.gamma.logpdf(2, a=abs(x), scale=[[1], [2]])),
     "frozen distributions": lambda s, x: (s.norm(x, 2).ppf(0.3), pickle.loads(pickle.dumps(s.poisson(4))).pmf(x)),
-    "no freedom": lambda s, x: s.zscore(x, ddof=len(x)),
 }
 
 
@@ -63,7 +62,7 @@ def test_along_any_axis_with_and_without_gaps(call, mesh, grid, rng):
         check(call, whole, [x], axis=axis, nan_policy=nan_policy)
     with pytest.raises(ValueError, match="contains nan"):
         call(stats, x, nan_policy="raise")
-    for dtype in ("f4", "i2"):
+    for dtype in ("f4", "i2") if SCIPY >= (1, 17) else ["i2"]:  # older versions widen single precision
         check(call, whole := samples(rng, 20, dtype), [ms.distribute(whole, mesh)], axis=0)
 
 
@@ -72,6 +71,7 @@ def test_of_vectors(call, mesh, grid, rng):
     check(call, whole := samples(rng, 31).round(), spreads(whole, mesh, grid, rng))
 
 
+@pytest.mark.skipif(SCIPY < (1, 16), reason="linregress has no axis or nan_policy to compare with")
 def test_pairs_along_an_axis_and_with_gaps(mesh, grid, rng):
     whole = samples(rng, (11, 4))
     for call in (lambda s, x: tuple(s.pearsonr(x, x[:, :1] ** 2)), lambda s, x: line(s.linregress(x, x * x, axis=1))):
@@ -113,10 +113,11 @@ def test_constant_samples_give_nan(mesh):
         stats.linregress(flat, rising)
 
 
-def test_a_test_that_a_nan_or_an_infinity_spoils_has_no_result(mesh):
+def test_nans_infinities_and_a_lack_of_freedom_spoil_a_result(mesh):
     gap, endless = (ms.distribute(np.array([1, 4, odd, 2, 8]), mesh) for odd in (np.nan, np.inf))
     for test in (stats.ttest_1samp(gap, 0), stats.ttest_ind(gap, np.arange(3))):
         assert np.isnan([*test, test.df]).all()
+    assert np.isnan(whole_of(stats.zscore(gap[:2], ddof=2))).all()
     assert np.isnan(stats.ttest_rel(endless, 2 * endless, nan_policy="omit")).all()
 
 

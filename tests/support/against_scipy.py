@@ -1,9 +1,12 @@
 """A function of `mpishard.scipy` beside SciPy's own, with nothing gathered."""
 
 import numpy as np
+import scipy
 
 import mpishard as ms
 from tests.support.arrays import place, random_placements
+
+SCIPY = tuple(map(int, scipy.__version__.split(".")[:2]))
 
 
 def samples(rng, shape, dtype=float):
@@ -30,6 +33,7 @@ def assert_close(found, expected, tolerance=None):
         for pair in zip(found, expected, strict=True):
             assert_close(*pair, tolerance)
         return
+    expected = np.asarray(expected)
     if tolerance is None:
         tolerance = 2000 * np.finfo(expected.dtype).eps if expected.dtype.kind in "fc" else 0
     largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)

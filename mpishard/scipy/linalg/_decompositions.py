@@ -11,7 +11,7 @@ import scipy.linalg
 from mpishard._array.distarray import DistArray
 from mpishard._array.methods import Operand
 from mpishard._array.registry import NoDistributedForm
-from mpishard._primitives.arguments import as_distarrays, on_host, untyped_np
+from mpishard._primitives.arguments import as_distarrays, as_replicated, on_host, untyped_np
 from mpishard._primitives.results import c_ordered
 from mpishard.scipy._standing_in import stands_for
 from mpishard.scipy.linalg._matrices import adjoint, divided, mirrored, taken
@@ -134,10 +134,14 @@ def lstsq(
     _decline(lapack_driver=lapack_driver != "gelsd" and lapack_driver)
     matrix, wanted = taken(a, b, check_finite=check_finite, is_square=False)
     cutoff = float(np.finfo(matrix.dtype).eps) if cond is None else cond
-    solution, residues, rank, values = np.linalg.lstsq(matrix, wanted, cutoff)
-    if not residues.size:
-        return solution, residues.astype(solution.dtype), int(rank), values
-    return solution, residues[0] if wanted.ndim == 1 else residues, int(rank), values
+    solution, residues, rank, values = untyped_np.linalg.lstsq(matrix, wanted, cutoff)
+    # The residues' dtype, and whether a deficient rank gives none or NaN, depend on SciPy's version.
+    ones = np.ones((2 if len(matrix) > len(solution) else 1, 1), matrix.dtype)
+    model = scipy.linalg.lstsq(ones if int(rank) == len(solution) else 0 * ones, ones)[1]
+    if model.size and not residues.size:
+        residues = as_replicated(np.full(wanted.shape[1:] or 1, np.nan), matrix._mesh)
+    residues = residues.astype(model.dtype)
+    return solution, residues[0] if wanted.ndim == 1 and model.size else residues, int(rank), values
 
 
 @stands_for(scipy.linalg.pinv)

@@ -16,7 +16,8 @@ def norm(x: Any, ord: Any = None, axis: Any = None) -> Any:
     axes = [0, 1] if axis is None else np.ravel(axis).tolist()
     if ord == 2 if len(axes) == 2 else not (isinstance(ord, str | None) or 0 <= ord < np.inf):
         return on_gathered(scipy.sparse.linalg.norm, "Choose another `ord`", x, ord, axis)
-    model = scipy.sparse.linalg.norm(x._model(), ord, axis)  # for SciPy's errors and its dtype
+    # For SciPy's errors and its dtype. Its 1.14 takes some norms of a matrix only, and not of an array.
+    model = scipy.sparse.linalg.norm(scipy.sparse.csr_matrix(x._model()), ord, axis)
     sizes = abs(made(x._stored, "csr", False, x._is_transposed).astype(np.result_type(x.dtype, 1.0)))
     if len(axes) == 2 and isinstance(ord, str | None):
         result = untyped_np.linalg.norm(sizes._values())
