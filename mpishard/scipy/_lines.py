@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from mpishard._array.distarray import DistArray
 from mpishard._layout.derived import split_on_one_axis, with_axis, with_whole_axes
 from mpishard._layout.layout import Layout, Split, largest_block
+from mpishard._primitives.blocks import counting
 
 _MOST_IMBALANCE = 1.5
 
@@ -15,6 +16,11 @@ _MOST_IMBALANCE = 1.5
 def blocks_along(layout: Layout, axis: int) -> int:
     """How many blocks have a part of each line."""
     return sum(size > 0 for size in layout._splits[axis].sizes)
+
+
+def places_along(lines: DistArray) -> DistArray:
+    """The indices of the last axis, split as that is."""
+    return counting(lines, lines._layout._splits[-1])
 
 
 def with_whole_lines(layout: Layout, axis: int) -> Layout | None:

@@ -1,6 +1,7 @@
 """How a distributed form takes the place of one of SciPy's functions."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ from mpishard._array.provenance import as_call
 from mpishard._array.registry import NoDistributedForm
 from mpishard._ops.fallback import on_whole_arrays
 from mpishard._primitives.arguments import holds_distributed
+from mpishard._user_frames import stack_level_of_user
 
 
 def stands_for(
@@ -37,3 +39,8 @@ def stands_for(
         return public
 
     return decorate
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """At the user's line, as SciPy's own function would."""
+    warnings.warn(message, category, stack_level_of_user())

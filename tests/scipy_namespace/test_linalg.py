@@ -58,7 +58,7 @@ def nothing_gathered(monkeypatch):
 @pytest.mark.parametrize("name", CASES)
 def test_against_scipy(grid, name):
     if name == "short integers" and SCIPY < (1, 17):
-        pytest.skip("older versions solve those in single precision")
+        pytest.skip("SciPy 1.14 solves those in single precision")
     rng = np.random.default_rng([*name.encode(), grid.size])
     for unit in (1j, 0) if grid.device == "cpu" else (1j,):
         a, v, w = (rng.standard_normal((SIZE, *rest, 2)) @ [1, unit] for rest in ([SIZE], [], [20]))

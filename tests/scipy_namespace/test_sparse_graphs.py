@@ -20,7 +20,7 @@ def names_for(rng, mesh, dtype, kind):
 
 def test_norms_and_powers(rng, mesh):
     expressions = ["norm(A)", "norm(A, 1)", "norm(A.T, -np.inf)", "norm(A, axis=1)", "norm(A, 0, 0)", "norm(A, 3, -2)"]
-    kind = "csr_array" if SCIPY >= (1, 15) else "csr_matrix"  # before, it fails on an array's norms
+    kind = "csr_array" if SCIPY >= (1, 17) else "csr_matrix"  # 1.14 fails on an array's norms
     check([*expressions, "matrix_power(S.T, 3)"], *names_for(rng, mesh, complex, kind))
 
 

@@ -45,8 +45,9 @@ def test_elementwise_functions_that_are_no_ufuncs(mesh, split):
         assert_allclose(special.sph_harm_y(2, 1, split(VALUES), orders), expected)
     on_one_rank = ms.distribute(orders, sizes={0: (4, *[0] * (mesh.size - 1))})
     assert_allclose(special.factorial(on_one_rank), scipy.special.factorial(orders), strict=True)
-    with pytest.raises(ValueError, match="condition"):
-        special.multigammaln(split(np.where(VALUES.max() == VALUES, 0, 9.0)), 3)
+    if SCIPY >= (1, 17):  # 1.14 fails to word this error
+        with pytest.raises(ValueError, match="condition"):
+            special.multigammaln(split(np.where(VALUES.max() == VALUES, 0, 9.0)), 3)
 
 
 @pytest.mark.mpi
@@ -58,7 +59,7 @@ def test_sums_of_exponentials(grid, split):
     if grid.device != "cpu":
         return
     assert_allclose(special.logsumexp([split(logs), split(-logs)], 0), np.logaddexp(logs, -logs))
-    if SCIPY < (1, 16):  # which loses the small terms, and has other answers for infinities
+    if SCIPY < (1, 17):  # 1.14 loses the small terms, and has other answers for infinities
         return
     logs = np.array([[0, -50, -60], [-np.inf] * 3, [np.inf, 0, 1], [np.nan, 0, 1], [1, 1, 0], [900, 0, 1]], np.float32)
     for b in (None, 2, np.array([0, 1, -2]), np.array([1, -1, 3], np.float32)):
@@ -98,7 +99,7 @@ def test_special_under_scipys_array_api_switch(tmp_path):
         with ms.options(gather_limit=0):
             x = ms.distribute(whole)
             for call in (lambda f, v: f.erf(v), lambda f, v: f.xlogy(2.0, v), lambda f, v: f.polygamma(1, v)):
-                for module in (scipy.special, special) if {SCIPY >= (1, 16)} else [special]:  # older ones convert
+                for module in (scipy.special, special) if {SCIPY >= (1, 17)} else [special]:  # 1.14's converts
                     assert np.array_equal(call(module, x).unshard(), call(scipy.special, whole))
             assert np.array_equal(special.xlogy(np.float32(2), x).unshard(), scipy.special.xlogy(2, whole))
             assert np.isclose(special.logsumexp(x), scipy.special.logsumexp(whole))

@@ -62,7 +62,7 @@ def test_along_any_axis_with_and_without_gaps(call, mesh, grid, rng):
         check(call, whole, [x], axis=axis, nan_policy=nan_policy)
     with pytest.raises(ValueError, match="contains nan"):
         call(stats, x, nan_policy="raise")
-    for dtype in ("f4", "i2") if SCIPY >= (1, 17) else ["i2"]:  # older versions widen single precision
+    for dtype in ("f4", "i2") if SCIPY >= (1, 17) else ["i2"]:  # 1.14 widens single precision
         check(call, whole := samples(rng, 20, dtype), [ms.distribute(whole, mesh)], axis=0)
 
 

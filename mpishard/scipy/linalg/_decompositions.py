@@ -14,7 +14,7 @@ from mpishard._array.registry import NoDistributedForm
 from mpishard._primitives.arguments import as_distarrays, as_replicated, on_host, untyped_np
 from mpishard._primitives.results import c_ordered
 from mpishard.scipy._standing_in import stands_for
-from mpishard.scipy.linalg._matrices import adjoint, divided, mirrored, taken
+from mpishard.scipy.linalg._matrices import adjoint, divided, finite, mirrored, taken
 
 
 def _decline(**arguments: object) -> None:
@@ -165,9 +165,7 @@ def pinv(
 
 @stands_for(scipy.linalg.norm)
 def norm(a: Operand, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True) -> Any:
-    (x,) = as_distarrays(a)
-    if check_finite and not np.isfinite(x).all():
-        raise ValueError("array must not contain infs or NaNs")
+    x = finite(as_distarrays(a)[0], check_finite)
     with np.errstate(over="ignore"):
         found = untyped_np.linalg.norm(x, ord, axis, keepdims)
     is_length = x.ndim == 1 and ord in (None, 2) and axis is None and not keepdims and x.dtype.kind in "fc" and x.size

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,8 @@ from mpishard._dense.elimination import lu_in_place
 from mpishard._ops.linalg.matrix_cases import layout_like
 from mpishard._primitives.arguments import as_replicated, on_host, untyped_np
 from mpishard._primitives.blocks import empty, positions
-from mpishard._user_frames import stack_level_of_user
-from mpishard.scipy._standing_in import stands_for
-from mpishard.scipy.linalg._matrices import adjoint, divided, mirrored, taken
+from mpishard.scipy._standing_in import stands_for, warn
+from mpishard.scipy.linalg._matrices import adjoint, divided, finite, mirrored, taken
 
 _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
 
@@ -90,7 +88,7 @@ def lu_factor(a: Operand, overwrite_a: bool = False, check_finite: bool = True) 
     factors, swaps = _lu(*taken(a, check_finite=check_finite, is_square=False))
     if (index := _first_zero_on_diagonal(factors)) is not None:
         message = f"Singular matrix: diagonal number {index + 1} is exactly zero"
-        warnings.warn(message, scipy.linalg.LinAlgWarning, stacklevel=stack_level_of_user())
+        warn(message, scipy.linalg.LinAlgWarning)
     return factors, as_replicated(swaps, factors._mesh)
 
 
@@ -103,8 +101,7 @@ def lu_solve(
     check_finite: bool = True,
 ) -> Any:
     factors, wanted = taken(lu_and_piv[0], b, check_finite=False)
-    if check_finite and not np.isfinite(wanted).all():
-        raise ValueError("array must not contain infs or NaNs")
+    wanted = finite(wanted, check_finite)
     order = _pivoted_order(np.asarray(on_host(lu_and_piv[1])), len(factors))
     factors, is_turned = _transposed(factors, trans)
     halfway = divided(factors, wanted if is_turned else wanted[order], True, has_unit_diagonal=not is_turned)

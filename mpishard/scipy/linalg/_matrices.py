@@ -37,9 +37,13 @@ def taken(*values: Operand, check_finite: bool, is_square: bool = True, promotes
     models = [model_of(x) for x in operands]
     dtype = find_best_blas_type([np.ones(1, np.result_type(*models, 1.0))] if promotes else models)[1]
     operands = [x.astype(dtype, copy=False) for x in operands]
-    if check_finite and not all(np.isfinite(x).all() for x in operands):
+    return [finite(x, check_finite) for x in operands]
+
+
+def finite(x: DistArray, is_checked: bool) -> DistArray:
+    if is_checked and not np.isfinite(x).all():
         raise ValueError("array must not contain infs or NaNs")
-    return operands
+    return x
 
 
 def adjoint(a: DistArray) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,9 +15,8 @@ from mpishard._array.methods import Axes, Operand
 from mpishard._array.registry import NoDistributedForm
 from mpishard._primitives.arguments import on_host, untyped_np
 from mpishard._primitives.declining import as_operands
-from mpishard._user_frames import stack_level_of_user
 from mpishard.scipy._lines import miniatures
-from mpishard.scipy._standing_in import stands_for
+from mpishard.scipy._standing_in import stands_for, warn
 from mpishard.scipy.signal._overlap_save import Part, convolved
 
 _BORDERS = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
@@ -89,10 +87,9 @@ def _by_method(
     if method == "fft" or (method == "auto" and _suits_fft(a, b, mode)):
         result = _by_fft(scipy.signal.fftconvolve, a, b, mode)
         if not np.isfinite(result[(0,) * result.ndim]):
-            warnings.warn(
+            warn(
                 "a convolution by FFT spreads a NaN or an inf to all of the result; method='direct' does not",
                 RuntimeWarning,
-                stack_level_of_user(),
             )
         return (result.round() if dtype.kind in "iu" else result).astype(dtype, copy=False)
     part, (signal, kernel) = _part(a, b, mode, tuple(range(a.ndim))), _larger_first(a, b, dtype)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,11 +24,10 @@ from mpishard._primitives.declining import as_operand, as_operands
 from mpishard._primitives.grown_results import ALWAYS_COPIED_BYTES, most_copied
 from mpishard._primitives.overlapping import with_halo
 from mpishard._primitives.views import moveaxis
-from mpishard._user_frames import stack_level_of_user
 from mpishard.scipy import fft
-from mpishard.scipy._lines import with_whole_lines
-from mpishard.scipy._standing_in import stands_for
-from mpishard.scipy.signal._trends import is_linear, places_along, without_trend
+from mpishard.scipy._lines import places_along, with_whole_lines
+from mpishard.scipy._standing_in import stands_for, warn
+from mpishard.scipy.signal._trends import is_linear, without_trend
 
 # Windows that each rank can compute its own part of.
 _COSINE_SUMS = {"boxcar": (1.0,), "hann": (0.5, -0.5), "hamming": (0.54, -0.46), "blackman": (0.42, -0.5, 0.08)}
@@ -137,11 +135,7 @@ def _cut(samples: int, window: Any, nperseg: int | None, noverlap: int | None, n
     if isinstance(window, (str, tuple)):
         length = 256 if nperseg is None else int(nperseg)
         if length > samples:
-            warnings.warn(
-                f"nperseg={length} is greater than the signal's length, so nperseg={samples} is used",
-                UserWarning,
-                stack_level_of_user(),
-            )
+            warn(f"nperseg={length} is greater than the signal's length, so nperseg={samples} is used")
             length = samples
     else:
         length = len(window) if nperseg is None else nperseg
@@ -266,7 +260,7 @@ def spectrogram(
     if mode != "psd" or not lines.size:
         raise NoDistributedForm(f"with mode={mode!r} and shape {lines.shape}")
     if return_onesided and lines.dtype.kind == "c":
-        warnings.warn("x is complex, so its spectra are two-sided", UserWarning, stack_level_of_user())
+        warn("x is complex, so its spectra are two-sided")
     length = _cut(lines.shape[-1], window, nperseg, 0, nfft)[0]
     overlap = length // 8 if noverlap is None else int(noverlap)
     frequencies, powers = _cross_spectrum(

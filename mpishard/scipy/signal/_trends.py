@@ -13,9 +13,10 @@ from mpishard._array.methods import Operand
 from mpishard._array.registry import NoDistributedForm
 from mpishard._device.interface import Array
 from mpishard._primitives.arguments import mesh_of, on_host, stacked
-from mpishard._primitives.blocks import counting, empty
+from mpishard._primitives.blocks import empty
 from mpishard._primitives.declining import as_operand
 from mpishard._primitives.views import moveaxis
+from mpishard.scipy._lines import places_along
 from mpishard.scipy._standing_in import stands_for
 
 
@@ -32,10 +33,6 @@ def without_trend(lines: DistArray | Array, places: DistArray | Array | None) ->
         ramp = (places - (length - 1) / 2).astype(np.finfo(centred.dtype).dtype, copy=False)
         centred -= ramp * ((centred * ramp).sum(-1, keepdims=True) / (length * (length**2 - 1) / 12))
     return centred
-
-
-def places_along(lines: DistArray) -> DistArray:
-    return counting(lines, lines._layout._splits[-1])
 
 
 @stands_for(scipy.signal.detrend)

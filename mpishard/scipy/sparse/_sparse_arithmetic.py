@@ -288,8 +288,12 @@ class Arithmetic(SparseBase):
     def asfptype(self) -> Any:
         return self.astype(np.result_type(self.dtype, np.float32), copy=False)
 
-    @public_call
-    def nonzero(self) -> tuple[DistArray, DistArray]:
+    def _nonzero_entries(self) -> Any:
         entries = self.tocsr(copy=True).tocoo()
         entries.eliminate_zeros()
+        return entries
+
+    @public_call
+    def nonzero(self) -> tuple[DistArray, DistArray]:
+        entries = self._nonzero_entries()
         return entries.row.copy(), entries.col.copy()

@@ -45,14 +45,19 @@ def made(stored: RowMatrix, format: str | None, is_matrix: bool, is_transposed: 
     return matrix
 
 
-def is_spmatrix(value: object) -> bool:
-    if isinstance(value, SparseBase):
-        return value._is_matrix
-    return is_plain_sparse(value) and not type(value).__name__.endswith("_array")
+def isspmatrix(x: object) -> bool:
+    """Whether `x` is a sparse matrix, distributed or not, as opposed to a sparse array."""
+    if isinstance(x, SparseBase):
+        return x._is_matrix
+    return is_plain_sparse(x) and not type(x).__name__.endswith("_array")
 
 
 def is_distributed_sparse(value: object) -> bool:
     return isinstance(value, SparseBase)
+
+
+def is_distributed_matrix(value: object) -> bool:
+    return isinstance(value, (SparseBase, DistArray))
 
 
 def issparse(x: object) -> bool:
@@ -125,18 +130,17 @@ class SparseBase(HoldsRows):
     def _operand(self, other: object) -> Any:
         """A sparse matrix as one of ours, on this mesh."""
         mesh = mesh_among([self, other])
-        return other if isinstance(other, SparseBase) else CLASSES["csr", is_spmatrix(other)](other, mesh=mesh)
+        return other if isinstance(other, SparseBase) else CLASSES["csr", isspmatrix(other)](other, mesh=mesh)
 
     def _on_whole(self, name: str, *args: object, **kwargs: object) -> Any:
         """SciPy's own method, if the operands are small."""
         found: list[Any] = []
         map_nested((self, args, kwargs), found.append)
-        found = [value for value in found if isinstance(value, (SparseBase, DistArray))]
+        found = list(filter(is_distributed_matrix, found))
         needed = sum(value.nbytes if isinstance(value, DistArray) else value._nbytes for value in found)
         self._check_gather(needed, f"{type(self).__name__}.{name}", "call it on .unshard() or .gather()")
         whole, args, kwargs = map_nested(
-            (self, args, kwargs),
-            lambda value: value.unshard(device="cpu") if isinstance(value, (SparseBase, DistArray)) else value,
+            (self, args, kwargs), lambda value: value.unshard(device="cpu") if is_distributed_matrix(value) else value
         )
         return map_nested(getattr(whole, name)(*args, **kwargs), self._distributed)
 

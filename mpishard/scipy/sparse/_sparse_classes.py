@@ -1,10 +1,10 @@
 """SciPy's sparse classes. They differ only in the format that they name, and in what `*` and `**` mean."""
 
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from scipy.sparse import sparray, spmatrix
 
-from mpishard.scipy.sparse._sparse_base import CLASSES
+from mpishard.scipy.sparse._sparse_base import CLASSES, isspmatrix
 from mpishard.scipy.sparse._sparse_indexing import Indexing
 
 _HELP = """A sparse {kind} of which each rank of a mesh holds a run of rows. Making one is collective.
@@ -53,3 +53,15 @@ class csc_matrix(_Named, spmatrix): ...  # type: ignore[misc]
 
 
 class coo_matrix(_Named, spmatrix): ...  # type: ignore[misc]
+
+
+def isspmatrix_csr(x: Any) -> bool:
+    return isspmatrix(x) and x.format == "csr"
+
+
+def isspmatrix_csc(x: Any) -> bool:
+    return isspmatrix(x) and x.format == "csc"
+
+
+def isspmatrix_coo(x: Any) -> bool:
+    return isspmatrix(x) and x.format == "coo"

@@ -17,19 +17,19 @@ from mpishard._sparse.assembly import assembled
 from mpishard._sparse.row_fetching import kronecker_product
 from mpishard._sparse.storage import common_dtype
 from mpishard.scipy._standing_in import stands_for
-from mpishard.scipy.sparse._sparse_base import SparseBase, is_spmatrix, issparse, made
+from mpishard.scipy.sparse._sparse_base import SparseBase, is_distributed_matrix, issparse, isspmatrix, made
 from mpishard.scipy.sparse._sparse_classes import coo_matrix
 from mpishard.scipy.sparse._sparse_diagonals import eye
 from mpishard.scipy.sparse._sparse_inputs import mesh_among, row_split
 
 
-def _ours(values: Sequence[object], mesh: DeviceMesh | None) -> list[SparseBase]:
+def _ours(values: Sequence[object], mesh: DeviceMesh | None) -> list[Any]:
     mesh = mesh_among(values, mesh)
     return [value if isinstance(value, SparseBase) else coo_matrix(value, mesh=mesh) for value in values]
 
 
 def _gives_matrix(values: Iterable[object]) -> bool:
-    return all(map(is_spmatrix, filter(issparse, values)))
+    return all(map(isspmatrix, filter(issparse, values)))
 
 
 @public_call
@@ -157,10 +157,6 @@ def block_diag(
     return _tiled(tiles, (len(tiles), len(tiles)), format or "coo", dtype, mesh, sizes)
 
 
-def _is_distributed(value: object) -> bool:
-    return isinstance(value, (SparseBase, DistArray))
-
-
 def _triangle(A: Any, sign: int, k: int, format: str | None) -> Any:
     (matrix,) = _ours([A], None)
     rows, columns, _ = (stored := matrix._stored).triplets()
@@ -169,35 +165,17 @@ def _triangle(A: Any, sign: int, k: int, format: str | None) -> Any:
     return matrix._like(kept).asformat(format or "coo")
 
 
-@stands_for(scipy.sparse.tril, _is_distributed)
+@stands_for(scipy.sparse.tril, is_distributed_matrix)
 def tril(A: Any, k: int = 0, format: str | None = None) -> Any:
     return _triangle(A, -1, k, format)
 
 
-@stands_for(scipy.sparse.triu, _is_distributed)
+@stands_for(scipy.sparse.triu, is_distributed_matrix)
 def triu(A: Any, k: int = 0, format: str | None = None) -> Any:
     return _triangle(A, 1, k, format)
 
 
-@stands_for(scipy.sparse.find, _is_distributed)
+@stands_for(scipy.sparse.find, is_distributed_matrix)
 def find(A: Any) -> tuple[DistArray, DistArray, DistArray]:
-    entries = _ours([A], None)[0].tocsr(copy=True).tocoo()
-    entries.eliminate_zeros()
+    entries = _ours([A], None)[0]._nonzero_entries()
     return entries.row.copy(), entries.col.copy(), entries.data.copy()
-
-
-def isspmatrix(x: object) -> bool:
-    """Whether `x` is a sparse matrix, distributed or not, as opposed to a sparse array."""
-    return is_spmatrix(x)
-
-
-def isspmatrix_csr(x: Any) -> bool:
-    return is_spmatrix(x) and x.format == "csr"
-
-
-def isspmatrix_csc(x: Any) -> bool:
-    return is_spmatrix(x) and x.format == "csc"
-
-
-def isspmatrix_coo(x: Any) -> bool:
-    return is_spmatrix(x) and x.format == "coo"

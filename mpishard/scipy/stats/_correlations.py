@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,7 @@ from mpishard._array.methods import Axes, Operand
 from mpishard._array.registry import NoDistributedForm
 from mpishard._primitives.arguments import untyped_np
 from mpishard._primitives.declining import as_operands
-from mpishard._user_frames import stack_level_of_user
-from mpishard.scipy._standing_in import stands_for
+from mpishard.scipy._standing_in import stands_for, warn
 from mpishard.scipy.stats._ranks import rankdata
 from mpishard.scipy.stats._samples import Sample, as_floats, omits_nan
 from mpishard.scipy.stats._student import p_value
@@ -63,7 +61,7 @@ def _tested(x: DistArray, y: DistArray, axis: Axes, alternative: str) -> tuple[A
     r, p = _correlation(one, two, alternative)
     if np.isnan(r).any() and (one.is_constant | two.is_constant).any():
         message = "An input array is constant; the correlation coefficient is not defined."
-        warnings.warn(scipy.stats.ConstantInputWarning(message), stacklevel=stack_level_of_user())
+        warn(message, scipy.stats.ConstantInputWarning)
     return one.finished(r), one.finished(p)
 
 

@@ -11,16 +11,12 @@ from mpishard._array.distarray import DistArray
 from mpishard._array.methods import Operand
 from mpishard._array.registry import NoDistributedForm
 from mpishard._primitives.arguments import untyped_np
-from mpishard._primitives.blocks import counting
 from mpishard._primitives.declining import as_operands
 from mpishard._primitives.flat_order import flattened
 from mpishard._primitives.views import moveaxis
+from mpishard.scipy._lines import places_along
 from mpishard.scipy._standing_in import stands_for
 from mpishard.scipy.stats._samples import omits_nan
-
-
-def _places(lines: DistArray) -> Any:
-    return counting(lines, lines._layout._splits[-1]) + 1
 
 
 def _tied_ranks(ordered: DistArray, method: str) -> Any:
@@ -29,7 +25,7 @@ def _tied_ranks(ordered: DistArray, method: str) -> Any:
     is_first[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
     if method == "dense":
         return is_first.cumsum(-1)
-    places = _places(ordered)
+    places = places_along(ordered) + 1
     if is_first.all():
         return places
     lowest = np.maximum.accumulate(is_first * places, -1)
@@ -50,7 +46,7 @@ def rankdata(a: Operand, method: str = "average", *, axis: int | None = None, na
     lines = flattened(x) if axis is None else moveaxis(x, axis, -1)
     order = untyped_np.argsort(lines, -1, kind="stable" if method == "ordinal" else None)
     ranks = untyped_np.empty_like(order, dtype)
-    in_order = _places(order) if method == "ordinal" else _tied_ranks(untyped_np.sort(lines, -1), method)
+    in_order = places_along(order) + 1 if method == "ordinal" else _tied_ranks(untyped_np.sort(lines, -1), method)
     untyped_np.put_along_axis(ranks, order, in_order, -1)
     if (is_nan := untyped_np.isnan(lines)).any():
         ranks = untyped_np.where(is_nan if omits else is_nan.any(-1, keepdims=True), np.nan, ranks)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +12,7 @@ from mpishard._array.distarray import DistArray
 from mpishard._array.methods import Axes
 from mpishard._array.registry import NoDistributedForm
 from mpishard._primitives.arguments import axes_of, untyped_np
-from mpishard._user_frames import stack_level_of_user
+from mpishard.scipy._standing_in import warn
 
 
 def omits_nan(x: DistArray, nan_policy: str) -> bool:
@@ -76,7 +75,7 @@ class Sample:
         """What is divided by the spread then shows only how the mean was rounded."""
         if self.length > 1 and (np.sqrt(self.spread) < 10 * np.finfo(self.values.dtype).eps * abs(self.mean)).any():
             message = "Precision loss occurred in moment calculation, as the data are nearly identical"
-            warnings.warn(message, RuntimeWarning, stacklevel=stack_level_of_user())
+            warn(message, RuntimeWarning)
 
     def unless_constant(self, statistic: Any) -> Any:
         """NaN where the observations differ by no more than rounding."""

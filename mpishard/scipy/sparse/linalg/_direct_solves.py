@@ -13,11 +13,10 @@ from mpishard._primitives.alignment import aligned
 from mpishard._primitives.arguments import as_replicated
 from mpishard._settings import settings
 from mpishard.scipy._standing_in import stands_for
-from mpishard.scipy.sparse._sparse_base import issparse
+from mpishard.scipy.sparse._sparse_base import is_distributed_matrix, issparse
 from mpishard.scipy.sparse.linalg._matrix_kinds import (
     Matrix,
     gathered_bytes,
-    is_distributed_matrix,
     on_mesh,
     on_the_host,
 )

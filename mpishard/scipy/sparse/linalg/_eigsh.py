@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
 from operator import index
 from typing import Any
@@ -17,7 +16,7 @@ from mpishard._array.methods import Operand
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.vector_updates import conjugate
 from mpishard._primitives.arguments import untyped_np
-from mpishard._user_frames import stack_level_of_user
+from mpishard.scipy._standing_in import warn
 from mpishard.scipy.sparse._sparse_base import issparse
 from mpishard.scipy.sparse.linalg._conjugate_gradients import cg
 from mpishard.scipy.sparse.linalg._direct_solves import gathered_factors, whole_matrix
@@ -85,7 +84,7 @@ def eigsh(
     for fault in filter(faults.get, faults):
         raise ValueError(fault)
     if k >= size:
-        _warn("k >= N for an N * N matrix, so the dense eigh is tried instead", RuntimeWarning)
+        warn("k >= N for an N * N matrix, so the dense eigh is tried instead", RuntimeWarning)
         if any(issparse(each) or isinstance(each, scipy.sparse.linalg.LinearOperator) for each in (A, M)):
             raise TypeError("Cannot use the dense eigh for a sparse matrix or an operator; use toarray(), or reduce k")
         values, vectors = all_eigenpairs(space, operator, mass)
@@ -121,10 +120,6 @@ def eigsh(
     return values, space.as_array(columns)
 
 
-def _warn(message: str, category: type[Warning]) -> None:
-    warnings.warn(message, category, stacklevel=stack_level_of_user())
-
-
 def _space_for(mesh: DeviceMesh, A: LinearOperator, M: LinearOperator | None, start: object) -> Space:
     split = split_for(mesh, A, 0, [start])
     dtype = working_dtype(dtype_of(A, mesh, split))
@@ -132,10 +127,7 @@ def _space_for(mesh: DeviceMesh, A: LinearOperator, M: LinearOperator | None, st
         if M.shape != A.shape:
             raise ValueError(f"wrong M dimensions {M.shape}, should be {A.shape}")
         if (other := dtype_of(M, mesh, split)).char.lower() != A.dtype.char.lower():
-            _warn(
-                f"M does not have the same type precision as A ({other}, {A.dtype}), which may slow convergence",
-                UserWarning,
-            )
+            warn(f"M does not have the same type precision as A ({other}, {A.dtype}), which may slow convergence")
         dtype = np.promote_types(dtype, np.complex64) if other.kind == "c" else dtype
     return Space(mesh, split, dtype)
 

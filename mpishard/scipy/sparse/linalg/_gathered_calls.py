@@ -10,10 +10,10 @@ from mpishard._engine.agreement import agreed, from_root
 from mpishard._primitives.arguments import as_replicated
 from mpishard._primitives.once import map_nested
 from mpishard.scipy._standing_in import stands_for
-from mpishard.scipy.sparse._sparse_base import issparse
+from mpishard.scipy.sparse._sparse_base import is_distributed_matrix, issparse
 from mpishard.scipy.sparse.linalg._direct_solves import whole_matrix
 from mpishard.scipy.sparse.linalg._linear_operators import MatrixOperator
-from mpishard.scipy.sparse.linalg._matrix_kinds import Matrix, is_distributed_matrix, on_mesh
+from mpishard.scipy.sparse.linalg._matrix_kinds import Matrix, on_mesh
 
 _ON_ROOT = "Call it on one rank with .gather()"
 _REMEDIES = {

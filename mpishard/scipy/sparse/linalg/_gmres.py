@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterator
 from operator import mul
 
@@ -14,7 +13,7 @@ from mpishard._array.methods import Operand
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.interface import Array
 from mpishard._device.vector_updates import Number, add_combination
-from mpishard._user_frames import stack_level_of_user
+from mpishard.scipy._standing_in import warn
 from mpishard.scipy.sparse.linalg._problems import Callback, Operator, Solution, System, solver
 from mpishard.scipy.sparse.linalg._rotations import Rotation
 from mpishard.scipy.sparse.linalg._spaces import as_users_code
@@ -80,11 +79,10 @@ def _kind_of(callback: Callback | None, callback_type: str | None) -> str | None
     if callback_type not in (None, "x", "pr_norm", "legacy"):
         raise ValueError(f"Unknown callback_type: {callback_type!r}; pass 'x', 'pr_norm' or 'legacy'")
     if callback is not None and callback_type is None:
-        warnings.warn(
+        warn(
             "gmres was given a callback but no `callback_type`, whose default SciPy will change; pass 'pr_norm', or "
             "'legacy' for what it does now",
             DeprecationWarning,
-            stacklevel=stack_level_of_user(),
         )
     return None if callback is None else callback_type or "legacy"
 

@@ -16,8 +16,8 @@ from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.arrays import is_array
 from mpishard._device.interface import Array, DType
 from mpishard._device.vector_updates import Number, conjugate
-from mpishard.scipy.sparse._sparse_base import issparse
-from mpishard.scipy.sparse.linalg._matrix_kinds import Matrix, is_distributed_matrix, on_mesh
+from mpishard.scipy.sparse._sparse_base import is_distributed_matrix, issparse
+from mpishard.scipy.sparse.linalg._matrix_kinds import Matrix, on_mesh
 
 Product: TypeAlias = Callable[[Array], Array]  # of vectors or matrices, distributed or plain
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import combinations_with_replacement
@@ -21,12 +20,12 @@ from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.arrays import device_of, packed, to_host
 from mpishard._device.interface import Array
 from mpishard._device.vector_updates import conjugate
-from mpishard._user_frames import stack_level_of_user
+from mpishard._sparse.storage import as_dense
+from mpishard.scipy._standing_in import warn
 from mpishard.scipy.sparse.linalg._eigsh import all_eigenpairs
 from mpishard.scipy.sparse.linalg._linear_operators import FunctionOperator, LinearOperator, Product
 from mpishard.scipy.sparse.linalg._problems import (
     Operator,
-    as_values,
     report,
     solver,
     split_for,
@@ -70,7 +69,7 @@ def lobpcg(
     weight, preconditioner = (None if given is None else _as_operator(given, size, mesh) for given in (B, M))
     space = _space_for(mesh, operator, weight, start, fixed)
     if size - constraints < 5 * count:
-        _warn(f"The problem size {size}, less {constraints} constraints, is too small for {count} vectors; using eigh")
+        warn(f"The problem size {size}, less {constraints} constraints, is too small for {count} vectors; using eigh")
         if fixed is not None:
             raise NotImplementedError("the dense eigensolver does not support constraints; ask for fewer vectors")
         values, vectors = all_eigenpairs(space, operator, weight)
@@ -104,35 +103,31 @@ def lobpcg(
             w = pencil.new_directions(precondition(packed(residuals[:, active])), x)
             x, p, values = pencil.improved(x, w, p and p.columns(active))
         except LinAlgError as error:
-            _warn(f"Failed at iteration {step}, short of the tolerance {tol}, with accuracies {norms}: {error}")
+            warn(f"Failed at iteration {step}, short of the tolerance {tol}, with accuracies {norms}: {error}")
             break
     if norms.max() > tol:
-        _warn(f"Exited at iteration {step} with accuracies {norms}, short of the tolerance {tol}; using {best_step}")
+        warn(f"Exited at iteration {step} with accuracies {norms}, short of the tolerance {tol}; using {best_step}")
 
     # The products have only been updated since the start, and have drifted.
     x, values = pencil.restarted(best)
     history[best_step + 1 :] = [(values, norms := pencil.residuals(x, values)[1])]
     if norms.max() > tol:
-        _warn(f"Exited postprocessing with accuracies {norms}, short of the tolerance {tol}")
+        warn(f"Exited postprocessing with accuracies {norms}, short of the tolerance {tol}")
     asked = [part for part, is_asked in enumerate([retLambdaHistory, retResidualNormsHistory]) if is_asked]
     return values, space.as_array(x.V), *([entry[part].squeeze() for entry in history] for part in asked)
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, UserWarning, stacklevel=stack_level_of_user())
-
-
 def _start_and_constraints(X: object, Y: object) -> tuple[Array, Array | None]:
-    start, fixed = as_values(X), None if Y is None else as_values(Y)
+    start, fixed = as_dense(X), None if Y is None else as_dense(Y)
     if start.ndim != 2:
         raise ValueError(
             f"expected rank-2 array for argument X, with a column for each vector, not shape {start.shape}"
         )
     if start.dtype.kind not in "fc":
-        _warn(f"Data type for argument X is {start.dtype}, so it is converted to float32")
+        warn(f"Data type for argument X is {start.dtype}, so it is converted to float32")
         start = start.astype(np.float32)
     if fixed is not None and fixed.ndim != 2:
-        _warn(f"Expected rank-2 array for argument Y, not shape {fixed.shape}, so there are no constraints")
+        warn(f"Expected rank-2 array for argument Y, not shape {fixed.shape}, so there are no constraints")
         fixed = None
     if fixed is not None and len(fixed) != len(start):
         raise ValueError(f"X and Y must have as many rows, but have shapes {start.shape} and {fixed.shape}")

@@ -14,10 +14,10 @@ import scipy.sparse.linalg
 from mpishard._array.methods import Operand
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.interface import Array
+from mpishard._sparse.storage import as_dense
 from mpishard.scipy.sparse.linalg._linear_operators import LinearOperator, aslinearoperator
 from mpishard.scipy.sparse.linalg._problems import (
     Operator,
-    as_values,
     as_vector,
     dtype_of,
     report,
@@ -46,7 +46,7 @@ def lsqr(
     x0: Operand | None = None,
 ) -> tuple[Any, ...]:
     operator = placed(aslinearoperator(A), mesh)
-    right = as_values(b)
+    right = as_dense(b)
     right = as_vector(right if right.ndim == 1 else right.reshape(-1), "b", operator.shape, 0)
     guess = None if x0 is None else as_vector(x0, "x0", operator.shape, 1)
     splits = split_for(mesh, operator, 0, [right]), split_for(mesh, operator, 1, [guess, right])

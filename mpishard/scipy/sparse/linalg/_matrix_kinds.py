@@ -14,14 +14,10 @@ from mpishard._device.sparse_products import multiplier
 from mpishard._engine.index_plans import IndexReader
 from mpishard._layout.layout import is_replicated
 from mpishard._sparse.storage import as_rows, even_split, layout_of, part_of
-from mpishard.scipy.sparse._sparse_base import SparseBase, is_spmatrix, issparse
+from mpishard.scipy.sparse._sparse_base import SparseBase, is_distributed_matrix, issparse, isspmatrix
 from mpishard.scipy.sparse._sparse_classes import csr_array, csr_matrix
 
 Matrix: TypeAlias = Any  # SciPy's and CuPy's have no usable types
-
-
-def is_distributed_matrix(value: object) -> bool:
-    return isinstance(value, (DistArray, SparseBase))
 
 
 def on_mesh(matrix: Matrix, mesh: DeviceMesh) -> Matrix:
@@ -29,7 +25,7 @@ def on_mesh(matrix: Matrix, mesh: DeviceMesh) -> Matrix:
     if is_distributed_matrix(matrix):
         return matrix
     if issparse(matrix):
-        return (csr_matrix if is_spmatrix(matrix) else csr_array)(matrix, mesh=mesh)
+        return (csr_matrix if isspmatrix(matrix) else csr_array)(matrix, mesh=mesh)
     rows = even_split(len(matrix), mesh)
     return as_rows(part_of(matrix, rows, mesh), rows, mesh)
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from mpishard._array.distarray import DistArray
 from mpishard._comm.mesh import DeviceMesh
-from mpishard._device.arrays import as_array
 from mpishard._device.interface import Array, DType
 from mpishard._device.vector_updates import Number
 from mpishard._layout.layout import Split
+from mpishard._sparse.storage import as_dense
 from mpishard.scipy._standing_in import stands_for
-from mpishard.scipy.sparse._sparse_base import SparseBase
+from mpishard.scipy.sparse._sparse_base import SparseBase, is_distributed_matrix
 from mpishard.scipy.sparse.linalg._linear_operators import (
     FunctionOperator,
     LinearOperator,
@@ -23,7 +23,7 @@ from mpishard.scipy.sparse.linalg._linear_operators import (
     aslinearoperator,
     dtype_of_product,
 )
-from mpishard.scipy.sparse.linalg._matrix_kinds import Matrix, is_distributed_matrix
+from mpishard.scipy.sparse.linalg._matrix_kinds import Matrix
 from mpishard.scipy.sparse.linalg._spaces import Action, Space, as_users_code, placed
 
 Operator: TypeAlias = Matrix | LinearOperator
@@ -78,13 +78,9 @@ def _mesh_of_product(operator: LinearOperator) -> DeviceMesh | None:
     return product._mesh if isinstance(product, DistArray) else None
 
 
-def as_values(values: object) -> Array:
-    return values if isinstance(values, DistArray) else as_array(values)
-
-
 def as_vector(values: object, name: str, shape: tuple[int, int], axis: int) -> Array:
     """An argument that has one element for each row of an operator, or for each column."""
-    vector = as_values(values)
+    vector = as_dense(values)
     if vector.shape not in ((shape[axis],), (shape[axis], 1)):
         raise ValueError(f"shapes of A {shape} and {name} {vector.shape} are incompatible")
     return vector if vector.ndim == 1 else vector[:, 0]
