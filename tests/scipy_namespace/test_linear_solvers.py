@@ -228,3 +228,11 @@ def test_a_preconditioner_that_is_split_otherwise_moves_only_once(mesh):
         sent.append(seen.bytes_sent)
     assert_allclose(whole(x), theirs.cg(matrix, np.ones(300), rtol=0, maxiter=42)[0])
     assert sent[1] - sent[0] < 40 * 300
+
+
+def test_solvers_that_gather_refuse_an_operator_that_returns_distarrays(mesh, rng, on_host):
+    matrix, b = banded(rng, SIZE), random(rng, SIZE)
+    for solve in (ours.eigs, lambda A: ours.lgmres(A, b)):
+        with pytest.raises(NotImplementedError, match="no operator that returns DistArrays"):
+            solve(in_form("function", matrix, mesh))
+    assert_allclose(ours.lgmres(ours.LinearOperator(matrix.shape, matrix.dot), b)[0], theirs.lgmres(matrix, b)[0])

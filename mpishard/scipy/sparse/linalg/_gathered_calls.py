@@ -1,6 +1,7 @@
 """Functions with no distributed form. SciPy would not know a distributed matrix, so a small one is gathered."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import scipy.sparse.linalg
@@ -12,8 +13,10 @@ from mpishard._primitives.once import map_nested
 from mpishard.scipy._standing_in import stands_for
 from mpishard.scipy.sparse._sparse_base import is_distributed_matrix, issparse
 from mpishard.scipy.sparse.linalg._direct_solves import whole_matrix
-from mpishard.scipy.sparse.linalg._linear_operators import MatrixOperator
+from mpishard.scipy.sparse.linalg._linear_operators import LinearOperator, MatrixOperator
 from mpishard.scipy.sparse.linalg._matrix_kinds import Matrix, on_mesh
+from mpishard.scipy.sparse.linalg._problems import mesh_of_product
+from mpishard.scipy.sparse.linalg._spaces import as_users_code
 
 _ON_ROOT = "Call it on one rank with .gather()"
 _REMEDIES = {
@@ -51,9 +54,20 @@ def on_gathered(original: Callable[..., Any], remedy: str, /, *args: Matrix, **k
 
 
 def gathering(original: Callable[..., Any], remedy: str = _ON_ROOT) -> Callable[..., Any]:
-    return stands_for(original, lambda value: is_distributed_matrix(_unwrapped(value)))(
-        lambda *args, **kwargs: on_gathered(original, remedy, *args, **kwargs)
-    )
+    @stands_for(original, lambda value: is_distributed_matrix(value) or isinstance(value, LinearOperator))
+    def run(*args: Matrix, **kwargs: Matrix) -> Any:
+        values = [*args, *kwargs.values()]
+        # SciPy would hand it each rank's own random vectors, and BLAS its results.
+        if any(mesh_of_product(value) is not None for value in values if isinstance(value, LinearOperator)):
+            raise NotImplementedError(
+                f"{original.__name__} has no distributed form, and takes no operator that returns DistArrays. "
+                f"{remedy}, or pass a matrix within gather_limit"
+            )
+        if any(is_distributed_matrix(_unwrapped(value)) for value in values):
+            return on_gathered(original, remedy, *args, **kwargs)
+        return as_users_code(partial(original, *args, **kwargs))
+
+    return run
 
 
 GATHERING = {

@@ -60,10 +60,10 @@ def _mesh_among(values: list[object]) -> DeviceMesh | None:
     for mesh in meshes[1:]:
         if mesh != meshes[0]:
             raise ValueError(f"cannot mix operands on {meshes[0]} and on {mesh}; make them all on one mesh")
-    return meshes[0] if meshes else next(filter(None, map(_mesh_of_product, operators)), None)
+    return meshes[0] if meshes else next(filter(None, map(mesh_of_product, operators)), None)
 
 
-def _mesh_of_product(operator: LinearOperator) -> DeviceMesh | None:
+def mesh_of_product(operator: LinearOperator) -> DeviceMesh | None:
     """The user's function may use distributed arrays, which only its result can show."""
     if isinstance(operator, MatrixOperator):
         return None
