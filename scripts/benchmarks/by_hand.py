@@ -166,6 +166,8 @@ class ByHand:
     def vortex(self, a: Any) -> Run:
         return work.vortex(len(a), self.mine, lambda k, _: self.mine(k, 1), *self.transforms(a.shape))
 
+    fused_vortex = vortex
+
     def solve(self, a: Any) -> Run:
         diagonal, b = self.mine(2.5 + a), self.mine(a[::-1])
 

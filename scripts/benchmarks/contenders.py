@@ -123,6 +123,7 @@ class Serial(SmallCalls):
 
     put_like = put
     stencil = Global.jacobi
+    fused_vortex = WithTransforms.vortex
 
     def whole(self, x: Any) -> Any:
         return x
@@ -166,6 +167,9 @@ class Mpishard(SmallCalls):
     def stack(self, a: Any, axis: int) -> Run:
         inputs = [part.copy() for part in np.split(a, work.STACKED)] if comm.rank == 0 else None
         return lambda: ms.shard_and_stack(inputs, self.mesh, axis)
+
+    def fused_vortex(self, a: Any) -> Run:
+        return ms.fuse(self.vortex(a))
 
     def stencil(self, a: Any) -> Run:
         x, y = self.put(a, 0), self.put(a, 0)
@@ -287,6 +291,8 @@ class Mpi4pyFft:
             lambda u: plan.backward(u).copy(),
         )
         return lambda: _Buffer(step(), result)
+
+    fused_vortex = vortex
 
 
 class _Buffer:
