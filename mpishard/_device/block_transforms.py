@@ -1,30 +1,21 @@
 """Local FFTs along several axes of one block."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
 from mpishard._device.arrays import device_of
-from mpishard._device.host import HOST
+from mpishard._device.host import HOST, keep_temporaries_mapped
 from mpishard._device.interface import Array, DType
+from mpishard._device.line_transforms import Transform, transform_lines
+from mpishard._layout.boxes import Shape, Slices
+
+Parts = Sequence[tuple[Slices, Array]]  # the arrays that make up a block, and where each lies in it
 
 _SLAB_BYTES = 512 << 10
+_SMALLEST_COPY_BYTES = 16 << 10  # between a slab and one of many parts
 _SHORTEST_ROW = 16  # of a slab, so that whole cache lines are used
-_keeps_single = ContextVar("keeps_single", default=False)
-
-
-class Transform(NamedTuple):
-    name: str  # of a 1-D function in np.fft
-    axis: int
-    points: int
-
-    @property
-    def result_length(self) -> int:
-        return self.points // 2 + 1 if self.name in ("rfft", "ihfft") else self.points
 
 
 def result_dtype(dtype: DType, steps: Sequence[Transform], norm: str | None) -> DType:
@@ -32,16 +23,6 @@ def result_dtype(dtype: DType, steps: Sequence[Transform], norm: str | None) -> 
     for step in steps:
         dtype = getattr(np.fft, step.name)(np.zeros(2, dtype), min(step.points, 2), norm=norm).dtype
     return dtype
-
-
-@contextmanager
-def keeping_single_precision() -> Iterator[None]:
-    """As SciPy's transforms do. NumPy's go through doubles, which takes twice as long."""
-    token = _keeps_single.set(True)
-    try:
-        yield
-    finally:
-        _keeps_single.reset(token)
 
 
 def transform(block: Array, passes: Sequence[Sequence[Transform]], norm: str | None, is_scratch: bool) -> Array:
@@ -70,26 +51,50 @@ def _on_host(block: Array, steps: Sequence[Transform], norm: str | None, is_scra
     lengths = {step.axis: step.result_length for step in steps}
     shape = tuple(lengths.get(axis, length) for axis, length in enumerate(block.shape))
     result = block if is_scratch and (shape, dtype) == (block.shape, block.dtype) else HOST.empty(shape, dtype)
+    keep_temporaries_mapped()
     for slab in _slabs(block, steps, dtype):
         values = block[slab]
-        if _keeps_single.get() and dtype.char in "fF":
-            result[slab] = _by_scipy(values, steps, norm)
-            continue
-        for step in steps[:-1]:
-            values = getattr(np.fft, step.name)(values, step.points, step.axis, norm)
-        last = steps[-1]
-        if last.name == "hfft":  # ignores out=
-            result[slab] = np.fft.hfft(values, last.points, last.axis, norm)  # type: ignore[arg-type]
-        else:
-            getattr(np.fft, last.name)(values, last.points, last.axis, norm, out=result[slab])
+        _in_turn(values, steps, norm, False, values if result is block else result[slab])
     return result
 
 
-def _by_scipy(values: Array, steps: Sequence[Transform], norm: str | None) -> Array:
-    import scipy.fft
+def transform_parts(sources: Parts, shape: Shape, steps: Sequence[Transform], norm: str | None, targets: Parts) -> None:
+    """For a host block of this shape whose first axis is not transformed.
 
-    for step in steps:
-        values = getattr(scipy.fft, step.name)(values, step.points, step.axis, norm)
+    Each slab is put together, transformed and dealt out while it is in cache, so a transpose needs no packing.
+    """
+    dtype, thickness = sources[0][1].dtype, max(_SLAB_BYTES, _SMALLEST_COPY_BYTES * max(len(sources), len(targets)))
+    thickness = math.ceil(thickness / (math.prod(shape[1:]) * dtype.itemsize))
+    keep_temporaries_mapped()
+    for start in range(0, shape[0], thickness):
+        stop = min(start + thickness, shape[0])
+        reading, writing = _within(sources, start, stop), _within(targets, start, stop)
+        values = reading[0][1]
+        if len(reading) > 1:
+            values = np.empty((stop - start, *shape[1:]), dtype)
+            for place, part in reading:
+                values[place] = part
+        values = _in_turn(values, steps, norm, len(reading) > 1, writing[0][1] if len(writing) == 1 else None)
+        for place, part in writing if len(writing) > 1 else ():
+            part[...] = values[place]
+
+
+def _within(parts: Parts, start: int, stop: int) -> Parts:
+    """The parts of the slab `start:stop`."""
+    found = []
+    for (rows, *others), part in parts:
+        first, last = max(start, rows.start), min(stop, rows.stop)
+        if first < last:
+            found.append(((slice(first - start, last - start), *others), part[first - rows.start : last - rows.start]))
+    return found
+
+
+def _in_turn(values: Array, steps: Sequence[Transform], norm: str | None, is_scratch: bool, out: Array | None) -> Array:
+    for number, step in enumerate(steps, 1):
+        fits = step.name in ("fft", "ifft") and values.dtype.kind == "c" and values.shape[step.axis] == step.points
+        spare = values if is_scratch and fits and values.dtype.isnative else None
+        values = transform_lines(values, step, norm, out if number == len(steps) and out is not None else spare)
+        is_scratch = True
     return values
 
 

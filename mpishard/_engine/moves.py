@@ -1,6 +1,6 @@
 """Moving boxes: from the local arrays of one layout to those of another, by a collective where one fits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device.arrays import copy_into, device_of, landing_for, may_overlap, packed
@@ -11,6 +11,7 @@ from mpishard._engine.exchange import Exchange, Kept
 from mpishard._layout.boxes import (
     Box,
     Shape,
+    Slices,
     box_shape,
     boxes_of_range,
     flat_offset,
@@ -130,11 +131,39 @@ def _slivers(layout: Layout, wanted: Layout, rank: int) -> tuple[Exchange, list[
 
 
 def _arriving_apart(plan: Plan | Exchange) -> tuple[Exchange, list[Shape]]:
-    receives, shapes = [], []
-    for number, (peer, slices, dense, _) in enumerate(plan.receives):
-        receives.append(Piece(peer, (), dense, number))
-        shapes.append(tuple([part.stop - part.start for part in slices]))
+    receives, shapes = _apart(plan.receives)
     return Exchange(plan.sends, receives), shapes
+
+
+def _apart(pieces: Sequence[Piece]) -> tuple[list[Piece], list[Shape]]:
+    """Each as the whole of an array of its own, and the shapes of those."""
+    whole = [Piece(peer, (), dense, number) for number, (peer, _, dense, _) in enumerate(pieces)]
+    return whole, [tuple([part.stop - part.start for part in piece.slices]) for piece in pieces]
+
+
+def fetch_parts(mesh: DeviceMesh, source: Array, layout: Layout, wanted: Layout) -> list[tuple[Slices, Array]]:
+    """This rank's block in the `wanted` layout, as parts and their places, none of which has been unpacked."""
+    plan = plan_exchange(layout, wanted, mesh._rank)
+    arrived = [] if is_local(layout, wanted) else fetch_slivers(mesh, source, layout, wanted)
+    kept = [(plan.kept[1], source[plan.kept[0]])] if plan.kept else []
+    return kept + [(piece.slices, part) for piece, part in zip(plan.receives, arrived, strict=True)]
+
+
+def move_from_parts(
+    mesh: DeviceMesh,
+    fill: Callable[[list[tuple[Slices, Array]]], object],
+    source_layout: Layout,
+    target: Array,
+    target_layout: Layout,
+) -> None:
+    """`move` of a block that is never whole: `fill` gets its parts and their places, and they need no packing."""
+    plan = plan_exchange(source_layout, target_layout, mesh._rank)
+    sends, shapes = _apart(plan.sends)
+    leaving = [mesh._device.empty(shape, target.dtype) for shape in shapes]
+    kept = [(plan.kept[0], target[plan.kept[1]])] if plan.kept else []
+    fill(kept + [(piece.slices, part) for piece, part in zip(plan.sends, leaving, strict=True)])
+    if not is_local(source_layout, target_layout):
+        Exchange(sends, plan.receives).run(mesh, leaving, [target], target.dtype, source_layout, target_layout)
 
 
 def dealt_from_owner(mesh: DeviceMesh, source: Array, layout: Layout, target: Layout) -> Array:

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from mpishard._array.distarray import DistArray, wrap
-from mpishard._device.block_transforms import Transform, result_dtype, transform
+from mpishard._device.block_transforms import result_dtype, transform
 from mpishard._device.interface import DType
+from mpishard._device.line_transforms import Transform
 from mpishard._layout.derived import split_on_one_axis, with_axis
 from mpishard._layout.layout import Layout, Split, local_shape, splitting_axes, with_splits
 from mpishard._ops.fft.unit_roots import Roots

@@ -3,8 +3,9 @@
 import numpy as np
 
 from mpishard._array.distarray import DistArray, wrap
-from mpishard._device.block_transforms import Transform, result_dtype
+from mpishard._device.block_transforms import result_dtype
 from mpishard._device.interface import DType
+from mpishard._device.line_transforms import Transform
 from mpishard._ops.fft import four_step
 from mpishard._ops.fft.bluestein import by_convolution
 from mpishard._ops.fft.folding import block_count, in_whole_rows, padded

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -14,10 +15,12 @@ from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.methods import Axes, Operand, Out
 from mpishard._array.registry import implements
 from mpishard._device.arrays import may_overlap
-from mpishard._device.block_transforms import Transform, result_dtype, transform
+from mpishard._device.block_transforms import Parts, result_dtype, transform, transform_parts
 from mpishard._device.interface import Array
+from mpishard._device.line_transforms import Transform
+from mpishard._engine.moves import fetch_parts, move_from_parts
 from mpishard._layout.derived import split_on_one_axis, spread_from_owners, with_axis, with_whole_axes
-from mpishard._layout.layout import Layout, Split, largest_block, replicated
+from mpishard._layout.layout import Layout, Split, largest_block, local_shape, replicated
 from mpishard._ops.fft.folding import block_count
 from mpishard._ops.fft.long_axis import along_split_axis
 from mpishard._primitives.alignment import aligned
@@ -27,6 +30,7 @@ from mpishard._primitives.results import to_result
 from mpishard._settings import settings
 
 _SMALL_BYTES = 2 << 20  # below which sharing out the work costs more than it saves
+_SMALLEST_BY_PLANES = 512 << 10  # bytes of a block; a smaller one is in cache anyway
 
 
 class _Family(NamedTuple):
@@ -110,6 +114,30 @@ def _on_whole_axes(x: DistArray, passes: Sequence[_Pass], norm: str | None, give
     return x
 
 
+def _suits_planes(x: DistArray, this: _Pass, next_layout: Layout) -> bool:
+    """Whether the pass has a large transpose beside it, and can go through its first axis in slabs."""
+    has_transpose = x._layout is not this.source or next_layout is not this.result
+    is_held_once = not any(each._copying or each._owned for each in (x._layout, this.source, next_layout))
+    is_large = largest_block(this.source) * x.itemsize >= _SMALLEST_BY_PLANES
+    by_slabs = x._mesh._is_addressable and all(step.axis for step in this.steps)
+    return has_transpose and is_held_once and is_large and by_slabs and x._mesh.size > 1
+
+
+def _by_planes(x: DistArray, this: _Pass, norm: str | None, next_layout: Layout) -> DistArray:
+    """The pass, with the transposes before and after it."""
+    mesh = x._mesh
+    sources = fetch_parts(mesh, x._local, x._layout, this.source)
+    result = empty(next_layout, result_dtype(x.dtype, this.steps, norm), mesh)
+
+    def fill(targets: Parts) -> None:
+        if sources:
+            transform_parts(sources, local_shape(this.source, mesh._rank), this.steps, norm, targets)
+        sources.clear()  # before the next transpose takes its memory
+
+    move_from_parts(mesh, fill, this.result, result._local, next_layout)
+    return result
+
+
 def _run(x: DistArray, stages: Sequence[list[Transform]], norm: str | None) -> DistArray:
     steps = [step for stage in stages for step in stage]
     dtype = result_dtype(x.dtype, steps, norm)  # errors come before any message
@@ -127,13 +155,15 @@ def _run(x: DistArray, stages: Sequence[list[Transform]], norm: str | None) -> D
         layout = _spread(layout, steps)
     passes = _passes(layout, stages, dtype.itemsize)
     # A lone rank's block is the whole array in any layout, so a GPU can take all the axes at once.
-    for group in [passes] if mesh.size == 1 else [[each] for each in passes]:
-        source, (step, *_), _ = group[0]
-        x = aligned(x, source)
+    groups = [passes] if mesh.size == 1 else [[each] for each in passes]
+    for group, following in itertools.zip_longest(groups, groups[1:]):
+        source, (step, *_), result = group[0]
         if source._splits[step.axis].mesh_axes and x.size and block_count(source) > 1:
-            x = along_split_axis(x, step, norm)
+            x = along_split_axis(aligned(x, source), step, norm)
+        elif _suits_planes(x, group[0], next_layout := following[0].source if following else result):
+            x = _by_planes(x, group[0], norm, next_layout)
         else:
-            x = _on_whole_axes(x, group, norm, given)
+            x = _on_whole_axes(aligned(x, source), group, norm, given)
     return aligned(x, replicated(shape, mesh._shape)) if is_wanted_whole else x
 
 

@@ -11,7 +11,7 @@ import scipy.fft
 
 from mpishard._array.distarray import DistArray
 from mpishard._array.registry import NoDistributedForm
-from mpishard._device.block_transforms import keeping_single_precision
+from mpishard._device.line_transforms import keeping_single_precision
 from mpishard._layout.derived import resized
 from mpishard._primitives.arguments import on_host, untyped_np
 from mpishard._primitives.blocks import empty
