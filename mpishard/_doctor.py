@@ -57,14 +57,18 @@ def examine(version: str) -> int:
 def _examine_job(version: str, rows: list[tuple[str, str]]) -> None:
     mesh = DeviceMesh()
     ranks = from_each(mesh, lambda: _describe_rank(mesh, version))
-    if odd := next((index for index, rank in enumerate(ranks) if rank.versions != ranks[0].versions), None):
+    if odd := _odd_rank([rank.versions for rank in ranks]):
         rows.append(("fault", f"rank {odd} has {ranks[odd].versions}; use one environment on all hosts"))
     rows += _describe_hosts(ranks)
     rows += mesh._describe_gpus()
     rows.append(("fusion", ranks[0].compiler))
-    if odd := next((index for index, rank in enumerate(ranks) if rank.compiler != ranks[0].compiler), None):
+    if odd := _odd_rank([rank.compiler for rank in ranks]):
         rows.append(("warning", f"fusion on rank {odd}: {ranks[odd].compiler}; use one environment on all hosts"))
     rows.append(_probe(mesh))
+
+
+def _odd_rank(answers: list[str]) -> int | None:
+    return next((rank for rank, answer in enumerate(answers) if answer != answers[0]), None)
 
 
 def _versions(version: str) -> str:

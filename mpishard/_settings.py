@@ -67,11 +67,10 @@ def _is_duration(value: object) -> bool:
 
 # For each option: how to read its variable, which values are valid, and those in words.
 _RULES: dict[str, tuple[Callable[[str], object], Callable[[object], bool], str]] = {
-    "debug": (_SWITCHES.get, _is_switch, "True or False (1 or 0 in the environment)"),
-    "cuda_aware": (_SWITCHES.get, _is_switch, "True or False (1 or 0 in the environment)"),
-    "nccl": (_SWITCHES.get, _is_switch, "True or False (1 or 0 in the environment)"),
-    "fuse": (_SWITCHES.get, _is_switch, "True or False (1 or 0 in the environment)"),
-    "reproducible": (_SWITCHES.get, _is_switch, "True or False (1 or 0 in the environment)"),
+    **dict.fromkeys(
+        ("debug", "cuda_aware", "nccl", "fuse", "reproducible"),
+        (_SWITCHES.get, _is_switch, "True or False (1 or 0 in the environment)"),
+    ),
     "abort": (_SWITCHES.get, _is_switch, "1 or 0"),
     "gather_limit": (float, _is_count, "a number of bytes"),
     "pool_bytes": (float, _is_count, "a number of bytes"),
@@ -106,7 +105,7 @@ _ARGUMENTS = attrgetter(*(each.name for each in fields(Settings) if each.init))
 
 
 def call_fused(func: Callable[[], T]) -> T:
-    """`overridden` for `fuse` around one call, in a tenth of the time, as a small time step would feel that."""
+    """`overridden` for `fuse` around one call, in a fraction of the time, as a small time step would feel that."""
     load_environment()
     fusing = Settings(*_ARGUMENTS(settings()))
     fusing.fuse = True

@@ -60,7 +60,7 @@ def wrap_pending(pending: Pending | PendingView, layout: Layout, mesh: DeviceMes
 
 def pending_of(x: DistArray) -> Pending | PendingView | None:
     """None unless the block is yet to be computed."""
-    pending = x._pending if type(x) is PendingArray else None
+    pending = x._pending if x._is_pending else None
     return pending if pending is not None and pending.base.node.array is None else None
 
 

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from mpishard._array.known_callers import ITERATIONS, HiddenFromIndexing
 from mpishard._array.methods import NumpyMethods
 from mpishard._array.registry import IMPLEMENTATIONS, apply_ufunc, dispatch
 from mpishard._device.arrays import array_types
@@ -18,10 +19,6 @@ MAKERS = {
     *(np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.arange, np.fromfunction),
     *(np.empty, np.zeros, np.ones, np.full, np.eye, np.identity),
 }
-# NumPy's own, which iterate only to find whom to hand a call to. Each number of a vector would be a collective step.
-_SEARCHERS = {f"_{name}_dispatcher" for name in ("choose", "piecewise", "append_fields", "rec_append_fields")}
-# Behind matplotlib's hist, boxplot and violinplot. It iterates to find the samples, which are an array's columns.
-_SAMPLER = "_reshape_2D"
 
 
 class _Absent:
@@ -32,21 +29,6 @@ class _Absent:
 
     def __get__(self, instance: object, owner: type) -> NoReturn:
         raise AttributeError(f"a DistArray is not one block of memory; {self._remedy}")
-
-
-class _HiddenFromIndexing:
-    """A method that xarray's indexing does not see.
-
-    Given `__array_namespace__`, it assigns through two lists to their pairs and not to their grid, and says nothing.
-    """
-
-    def __init__(self, method: Callable[..., ModuleType]) -> None:
-        self._method = method
-
-    def __get__(self, instance: object, owner: type) -> Any:
-        if _getframe(1).f_globals.get("__name__") == "xarray.core.indexing":
-            raise AttributeError("a DistArray is indexed as NumPy's arrays are")
-        return self._method.__get__(instance, owner)
 
 
 def _is_known(kind: type) -> bool:
@@ -76,11 +58,8 @@ class Protocols(NumpyMethods):
     def __iter__(self: Any) -> Iterator[Any]:
         if not self.shape:
             raise TypeError("iteration over a 0-d array")
-        caller = _getframe(1).f_code.co_name
-        if caller in _SEARCHERS:
-            return iter([self])
-        if caller == _SAMPLER:
-            return iter(np.atleast_2d(np.asarray(self).T))
+        if special := ITERATIONS.get(_getframe(1).f_code.co_name):
+            return special(self)
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
@@ -128,7 +107,7 @@ class Protocols(NumpyMethods):
             return getattr(import_module("mpishard.numpy"), func.__name__)(*args, mesh=self._mesh, **kwargs)
         return dispatch(func, *args, **kwargs)
 
-    @_HiddenFromIndexing
+    @HiddenFromIndexing
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         """`mpishard.numpy` on this array's mesh, with 0-d DistArrays in place of scalars. Local."""
         np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]

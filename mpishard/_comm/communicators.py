@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from mpi4py import MPI
 
@@ -45,11 +45,11 @@ class Communicators:
         self._can_use_nccl = False
         self._most_unchecked = _MOST_UNCHECKED_STEPS if self.size > 1 else 0
         self.user_comm = members.Create_cart(shape, periods=[False] * len(shape), reorder=False)
-        self._private = self.user_comm.Dup()
+        private = self.user_comm.Dup()
         is_watched = self.size > 1 and all(aborts)
-        self.steps = Steps(keys[0], world_ranks, Noticeboard(self._private) if is_watched else None)
+        self.steps = Steps(keys[0], world_ranks, Noticeboard(private) if is_watched else None)
         self._abilities = all(aware), is_watched and not all(has_threads)
-        self.whole = Channel(self._private, self.steps, *self._abilities)
+        self.whole = Channel(private, self.steps, *self._abilities)
         self._along = {tuple(range(len(shape))): self.whole}
         with self._watchdog.lock:
             self._watchdog.watched.append(self.steps)
@@ -85,7 +85,7 @@ class Communicators:
             with ExitStack() as on_failure:
                 on_failure.push(steps.__exit__)
                 if active.debug:
-                    call_the_roll(self._private, steps)
+                    call_the_roll(self.whole.comm, steps)
                 self.whole.check()
                 on_failure.pop_all()
         return steps
@@ -100,7 +100,7 @@ class Communicators:
         if channel is None:
             self.whole.check()
             with explaining_exhaustion():
-                comm = self._private.Sub([axis in mesh_axes for axis in range(len(self.shape))])
+                comm = cast(MPI.Cartcomm, self.whole.comm).Sub([n in mesh_axes for n in range(len(self.shape))])
             channel = self._along[mesh_axes] = Channel(comm, self.steps, *self._abilities)
         return channel
 

@@ -4,7 +4,7 @@ import pickle
 import traceback
 from typing import Any, NamedTuple
 
-_PACKAGE = __name__.partition(".")[0]
+from mpishard._user_frames import PACKAGE, package_of
 
 
 class CollectiveMismatchError(RuntimeError):
@@ -35,7 +35,7 @@ class Failure(NamedTuple):
                 continue
         note = f"(found on mesh rank {rank})"
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        if any(str(frame.f_globals.get("__name__")).partition(".")[0] != _PACKAGE for frame in frames):
+        if any(package_of(frame) != PACKAGE for frame in frames):
             note = f"(raised on mesh rank {rank}, at:\n{''.join(traceback.format_tb(error.__traceback__)[1:])})"
         return Failure(recipes, f"{type(error).__name__}: {error}", note)
 

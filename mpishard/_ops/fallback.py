@@ -89,13 +89,3 @@ def _replicated(value: Any, mesh: DeviceMesh) -> Any:
     if not is_plain_array(value) or value.dtype.hasobject or not mesh._device.supports(value.dtype):
         return value
     return as_replicated(value, mesh) if value.flags.writeable else read_only(as_replicated(value, mesh))
-
-
-@implements(np.ndarray.item)
-def item(x: DistArray, *index: Any) -> Any:
-    np.broadcast_to(False, x.shape).item(*index)  # for NumPy's own checks
-    if len(index) == 1 and isinstance(index[0], tuple):
-        index = index[0]
-    if len(index) != x.ndim:
-        index = np.unravel_index((index[0] if index else 0) % x.size, x.shape)
-    return x[index].item()

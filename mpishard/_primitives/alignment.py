@@ -9,7 +9,7 @@ from mpishard._device.interface import Array
 from mpishard._engine.moves import move
 from mpishard._engine.relayout import allocate
 from mpishard._layout.derived import spread_from_owners, with_whole_axes
-from mpishard._layout.layout import Layout, Split, with_splits
+from mpishard._layout.layout import Layout, Split, replicated, with_splits
 from mpishard._layout.plans import is_local, plan_exchange
 
 
@@ -27,6 +27,11 @@ def block_in(local: Array, source: Layout, target: Layout, mesh: DeviceMesh) -> 
 def aligned(x: DistArray, layout: Layout) -> DistArray:
     """`x` in `layout`, for reading."""
     return x if x._layout is layout else wrap(block_in(x._local, x._layout, layout, x._mesh), layout, x._mesh)
+
+
+def copied_to_all(x: DistArray) -> DistArray:
+    """`x`, for reading, replicated."""
+    return aligned(x, replicated(x.shape, x._mesh._shape))
 
 
 def spread(x: DistArray) -> DistArray:
@@ -47,3 +52,9 @@ def with_whole(x: DistArray, axes: Iterable[int]) -> DistArray:
     if layout is None:
         raise NoDistributedForm("along all of its split axes")
     return aligned(x, layout)
+
+
+def with_whole_rows(x: DistArray) -> DistArray:
+    """`with_whole` for the last axis; but a copy on every rank where no other can be split."""
+    layout = with_whole_axes(x._layout, (x.ndim - 1,))
+    return copied_to_all(x) if layout is None else aligned(x, layout)

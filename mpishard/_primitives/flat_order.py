@@ -2,6 +2,8 @@
 
 import math
 
+from numpy.lib.array_utils import normalize_axis_index
+
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._engine.moves import move, move_reshaped
 from mpishard._layout.boxes import Shape
@@ -22,6 +24,18 @@ def reshaped(x: DistArray, shape: Shape) -> DistArray:
 def flattened(x: DistArray) -> DistArray:
     """`x` as a vector, for reading."""
     return reshaped(x, (x.size,))
+
+
+def with_axis_or_flat(x: DistArray, axis: int | None) -> tuple[DistArray, int]:
+    """The array and the axis from 0 up, for a function that takes a 0-d array, or any with no axis, as a vector."""
+    x = flattened(x) if axis is None or not x.ndim else x
+    return x, normalize_axis_index(axis or 0, x.ndim)
+
+
+def coordinates_of(flat: DistArray, shape: Shape) -> tuple[DistArray, ...]:
+    """`np.unravel_index`, with no check, and for negative indices too."""
+    lengths = [max(1, length) for length in shape]
+    return tuple(flat // math.prod(lengths[axis + 1 :]) % length for axis, length in enumerate(lengths))
 
 
 def reshaped_view(x: DistArray, layout: Layout) -> DistArray:

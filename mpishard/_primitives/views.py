@@ -21,13 +21,7 @@ from mpishard._fusion.pending import PendingView, indexing, transposing
 from mpishard._fusion.trees import Arrangement
 from mpishard._layout.boxes import Shape
 from mpishard._layout.derived import BasicKey, indexed, permuted
-from mpishard._layout.layout import (
-    Layout,
-    Split,
-    holds,
-    local_shape,
-    make_layout,
-)
+from mpishard._layout.layout import Layout, Split, holds, local_shape, make_layout
 from mpishard._primitives.arguments import as_replicated
 from mpishard._settings import settings
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mpishard._array import detached
-from mpishard._array.deferred import PendingArray, pending_of
+from mpishard._array.deferred import pending_of
 from mpishard._array.distarray import DistArray, common_mesh
 from mpishard._comm.mesh import DeviceMesh
 from mpishard._device import bridge
@@ -45,7 +45,7 @@ def check_writeable(x: DistArray) -> None:
 
 def assign(target: DistArray, value: object) -> None:
     """`target[...] = value`. The two may overlap."""
-    if not (type(value) is PendingArray and _write_pending(target, value)):
+    if not (isinstance(value, DistArray) and value._is_pending and _write_pending(target, value)):
         prepare_write(target)
         _write(target, value)
     if detached.WATCHED:

@@ -2,69 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from inspect import Parameter, Signature, signature
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpishard._array.distarray import DistArray, wrap
+from mpishard._array.distarray import DistArray
 from mpishard._array.methods import Operand, Out
 from mpishard._array.provenance import public_call
-from mpishard._comm.mesh import DeviceMesh, mesh_or_default
-from mpishard._device.arrays import device_of, to_host
+from mpishard._comm.mesh import DeviceMesh
+from mpishard._device.arrays import device_of
 from mpishard._device.interface import Array
-from mpishard._engine.agreement import agreed
-from mpishard._layout.derived import reshaped_in_place
-from mpishard._layout.layout import Split, box_of, make_layout
 from mpishard._layout.requests import Placements
-from mpishard._primitives.alignment import aligned
-from mpishard._primitives.arguments import ShapeLike, as_distarray, as_shape, mesh_of, on_host, untyped_np
-from mpishard._primitives.flat_order import copy_flat, reshaped
+from mpishard._primitives.arguments import ShapeLike, as_distarray, as_shape, mesh_of, on_host
 from mpishard._primitives.results import to_result
 from mpishard._primitives.writing import assign
 from mpishard._settings import settings
-from mpishard.numpy._creation import built
+from mpishard.numpy._streams import Streams, drawn
 
 T = TypeVar("T")
-
-_BLOCK = 1 << 15  # elements of the flat index that share a stream. Part of the streams' definition: never change it.
-_Draw = Callable[[Array, int], None]  # fills a vector with the elements from a flat index on
-
-
-def _drawn(
-    shape: ShapeLike, dtype: DTypeLike | None, draw: _Draw, mesh: DeviceMesh | None, placements: Placements
-) -> DistArray:
-    def fill(x: DistArray) -> None:
-        mesh = x._mesh
-        flat = reshaped_in_place(x._layout, (x.size,)) if x.size else None
-        is_direct = flat is not None
-        if flat is None:
-            # Blocks that are no ranges of the flat index: draw equal ranges, and move them.
-            flat = make_layout(mesh._shape, [Split.even(tuple(range(len(mesh._shape))), x.size, mesh._shape)])
-        ((start, stop),) = box_of(flat, mesh._rank)
-        values = x._local.reshape(-1) if is_direct else mesh._device.empty((stop - start,), x.dtype)
-        if start < stop:
-            draw(values, start)
-        if not is_direct:
-            copy_flat(wrap(values, flat, mesh), x)
-
-    return built(shape, dtype, mesh_or_default(mesh), placements, fill)
-
-
-def _draw_blocks(draw_block: Callable[[int, int], Array], values: Array, start: int) -> None:
-    """`draw_block(first, last)` gives a block's elements from its first on, which is where its stream begins."""
-
-    def wanted(first: int, last: int) -> Array:
-        return draw_block(first, last)[max(0, start - first) :]
-
-    stop = start + len(values)
-    blocks = [(first, min(first + _BLOCK, stop)) for first in range(start - start % _BLOCK, stop, _BLOCK)]
-    pieces = [(slice(max(0, first - start), last - start), partial(wanted, first, last)) for first, last in blocks]
-    device_of(values).fill_from_host(values, pieces)
 
 
 def _shape_of(size: ShapeLike | None, *parameters: Operand) -> tuple[int, ...] | None:
@@ -156,7 +115,7 @@ class Generator:
         def draw(values: Array, start: int) -> None:
             device_of(values).fill_uniform(values, after(start).bit_generator)
 
-        result = _drawn(size, dtype, draw, mesh, placements)
+        result = drawn(size, dtype, draw, mesh, placements)
         self.bit_generator.state = after(result.size).bit_generator.state
         return _filled(result, out)
 
@@ -265,7 +224,8 @@ class Generator:
         placements: Placements = None,
     ) -> Any:
         if fields := [value for value in parameters.values() if isinstance(value, DistArray) and value.size > 1]:
-            return self._from_fields(name, parameters, size, options, mesh or mesh_of(*fields), placements)
+            whole = _shape_of(size, *parameters.values()) or ()
+            return self._streams(name, options).of_fields(parameters, whole, mesh or mesh_of(*fields), placements)
         parameters = {key: on_host(value) for key, value in parameters.items()}
         if (shape := _shape_of(size, *parameters.values())) is None:
             return getattr(self._serial, name)(**parameters, **options)
@@ -273,50 +233,10 @@ class Generator:
         dtype = getattr(np.random.default_rng(0), name)(
             **parameters, size=_shape_of(None, *parameters.values()) or 1, **options
         ).dtype
-        key = self.bit_generator.random_raw(2).tolist()
+        return self._streams(name, options).of_plain(parameters, shape, dtype, mesh, placements)
 
-        def draw_block(first: int, last: int) -> Array:
-            mine = {k: np.broadcast_to(v, shape).flat[first:last] if np.ndim(v) else v for k, v in parameters.items()}
-            return getattr(_stream(key, first), name)(**mine, size=last - first, **options)
-
-        return _drawn(shape, dtype, partial(_draw_blocks, draw_block), mesh, placements)
-
-    def _from_fields(
-        self,
-        name: str,
-        parameters: dict[str, Any],
-        size: ShapeLike | None,
-        options: dict[str, Any],
-        mesh: DeviceMesh,
-        placements: Placements,
-    ) -> DistArray:
-        """The same values for distributed parameters, of which each rank fetches whole blocks of the flat index."""
-        key, shape = self.bit_generator.random_raw(2).tolist(), _shape_of(size, *parameters.values()) or ()
-        total = math.prod(shape)
-        blocks = Split.even(tuple(range(len(mesh._shape))), -(-total // _BLOCK), mesh._shape)
-        flat = make_layout(mesh._shape, [blocks._replace(bounds=tuple(min(total, n * _BLOCK) for n in blocks.bounds))])
-        ((start, stop),) = box_of(flat, mesh._rank)
-        mine = {
-            label: to_host(
-                aligned(reshaped(untyped_np.broadcast_to(as_distarray(value, mesh), shape), (total,)), flat)._local
-            )
-            if np.ndim(value)
-            else np.broadcast_to(on_host(value), stop - start)
-            for label, value in parameters.items()
-        }
-
-        def draw_block(first: int, last: int) -> Array:
-            block = {label: value[first - start : last - start] for label, value in mine.items()}
-            return getattr(_stream(key, first), name)(**block, **options)
-
-        def draw() -> Array:
-            values = mesh._device.empty((stop - start,), draw_block(start, start).dtype)
-            if start < stop:
-                _draw_blocks(draw_block, values, start)
-            return values
-
-        values = wrap(agreed(mesh, draw, flat), flat, mesh)
-        return built(shape, values.dtype, mesh, placements, lambda x: copy_flat(values, x))
+    def _streams(self, name: str, options: dict[str, Any]) -> Streams:
+        return Streams(name, options, self.bit_generator.random_raw(2).tolist())
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name in _MULTIVARIATE:
@@ -359,11 +279,6 @@ def _signature_of(name: str) -> Signature | None:
     if name in _PARAMETERS:
         parameters += [Parameter(extra, Parameter.KEYWORD_ONLY, default=None) for extra in ("mesh", "placements")]
     return Signature(parameters)
-
-
-def _stream(key: list[int], first: int) -> np.random.Generator:
-    """The stream of the block that starts at flat index `first`."""
-    return np.random.default_rng(np.random.SeedSequence(key, spawn_key=[first // _BLOCK]))
 
 
 def _scaled(values: DistArray, scale: Operand, shift: Operand) -> DistArray:

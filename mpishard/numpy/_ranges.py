@@ -113,15 +113,12 @@ def logspace(
     device: str | None = None,
     mesh: DeviceMesh | None = None,
     placements: Placements = None,
-    **options: Any,
 ) -> Any:
     """As `numpy.logspace`, with `mesh=` and `placements=`. Local, once the mesh exists."""
     if np.ndim(base):
         start, stop, base = map(_on_host_if_small, (start, stop, base))
         whole = untyped_np.logspace(start, stop, num, endpoint, base, dtype, axis)
-        return array(whole, device=device, mesh=mesh, placements=placements, **options)
-    exponents = linspace(
-        start, stop, num, endpoint, axis=axis, device=device, mesh=mesh, placements=placements, **options
-    )
+        return array(whole, device=device, mesh=mesh, placements=placements)
+    exponents = linspace(start, stop, num, endpoint, axis=axis, device=device, mesh=mesh, placements=placements)
     powers: DistArray = untyped_np.power(base, exponents)
     return powers if dtype is None else powers.astype(dtype, copy=False)

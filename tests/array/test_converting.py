@@ -30,6 +30,13 @@ def test_a_small_array_converts_and_no_write_is_lost(meshes):
             np.asarray(x, copy=False)
 
 
+def test_a_replicated_array_lends_its_memory_unless_it_is_copied(mesh):
+    x = ms.distribute([1, 2], mesh, ms.Replicate()).to_device("cpu")
+    np.array(x)[0] = np.asarray(x, float)[0] = 7
+    np.asarray(x)[1] = 9
+    assert x.tolist() == [1, 9]
+
+
 def test_other_libraries_take_small_arrays(mesh):
     t = ms.distribute(np.linspace(0, 1, 7), mesh)
     axes = Figure().subplots()

@@ -36,7 +36,6 @@ def test_local_is_writable_but_not_replaceable(mesh):
 def test_pickling_is_refused(mesh):
     with pytest.raises(TypeError, match="cannot be pickled"):
         pickle.dumps(ms.distribute([1, 2], mesh))
-    assert np.asarray(ms.distribute([1, 2], mesh, ms.Replicate()).to_device("cpu")).tolist() == [1, 2]
 
 
 @pytest.mark.parametrize(

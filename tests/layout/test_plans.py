@@ -179,6 +179,6 @@ def test_caches_let_go_of_large_layouts(monkeypatch):
 @pytest.mark.parametrize(
     ("key", "members"), [((9, 30, 1), [2, 3, 4, 5, 6, 7]), ((20, 3, -1), [5, 4, 3, 2, 1]), ((0, 40, 13), [0, 3, 6, 9])]
 )
-def test_a_team_is_the_ranks_with_elements_in_array_order(key, members):
+def test_a_reduction_group_is_the_ranks_with_elements_in_array_order(key, members):
     view = indexed(layout_for((40,), (10,), None), (key,), 0)[0]
     assert list(group_for(view, (0,)).members) == members

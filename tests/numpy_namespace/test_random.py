@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 import mpishard as ms
+import mpishard.numpy as dnp
 from mpishard.numpy import random
 from mpishard.numpy.random import default_rng
 from mpishard.testing import assert_allclose, assert_array_equal
-from tests.support.arrays import host, random_placements
+from tests.support.arrays import host, numbered, random_placements
 
 pytestmark = pytest.mark.mpi
 
@@ -128,3 +129,37 @@ def test_out_is_filled_whether_plain_or_not_and_must_have_the_size(name):
         assert_array_equal(out, draw(size=(5, 2)))
         with pytest.raises(ValueError, match=r"size must match out\.shape"):
             draw(size=2, out=out)
+
+
+@ms.options(gather_limit=0)
+def test_distributed_parameters_give_the_same_draws_as_plain_ones(meshes):
+    rates = numbered((300, 250)) % 7
+    for mesh in meshes:
+        x = ms.distribute(rates, mesh)
+        for draw in (
+            lambda r, p, mesh=mesh: r.poisson(p, mesh=mesh),
+            lambda r, p, mesh=mesh: r.integers(p.astype(int) + 1, mesh=mesh),
+        ):
+            assert_array_equal(*(draw(default_rng(3), p) for p in (x, rates)), strict=True)
+        x[-1, -1] = -1
+        with pytest.raises(ValueError, match="lam"):
+            default_rng(3).poisson(x)
+
+
+@pytest.mark.parametrize(
+    "draw", [lambda r, n: r.normal(), lambda r, n: r.normal(size=n), lambda r, n: r.permutation(n)]
+)
+def test_functions_of_blocks_cannot_draw_from_a_shared_generator(grid, on_host, draw):
+    x, shared = dnp.zeros((7, 5), mesh=grid), default_rng(0)
+    for apply in (ms.map_shards, lambda func, x: ms.stencil(func, x, halo=0)):
+        with pytest.raises(RuntimeError, match="shared generator"):
+            apply(lambda block: block + draw(shared, block.shape[1]), x)
+        assert apply(lambda block: block + draw(default_rng(0), block.shape[1]), x).shape == x.shape
+    assert shared.random() == np.random.default_rng(0).random()
+
+
+def test_draws_follow_the_mesh_of_their_arrays(grid):
+    x, generator = dnp.ones((7, 5), mesh=grid), default_rng(0)
+    assert generator.normal(x).mesh == generator.uniform(0, x).mesh == grid
+    assert generator.standard_gamma(2.0, out=x) is x
+    assert x.std() > 0

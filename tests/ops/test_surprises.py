@@ -175,20 +175,6 @@ def test_large_arguments_are_not_gathered_unasked(mesh):
         np.histogram(x, x)
 
 
-def test_distributed_parameters_give_the_same_draws_as_plain_ones(meshes):
-    rates = numbered((300, 250)) % 7
-    for mesh in meshes:
-        x = ms.distribute(rates, mesh)
-        for draw in (
-            lambda r, p, mesh=mesh: r.poisson(p, mesh=mesh),
-            lambda r, p, mesh=mesh: r.integers(p.astype(int) + 1, mesh=mesh),
-        ):
-            assert_array_equal(*(draw(dnp.random.default_rng(3), p) for p in (x, rates)), strict=True)
-        x[-1, -1] = -1
-        with pytest.raises(ValueError, match="lam"):
-            dnp.random.default_rng(3).poisson(x)
-
-
 def test_arguments_that_numpy_refuses_are_refused_on_every_rank(mesh):
     one, x = dnp.array([2]), dnp.arange(6.0)
     for call, kind in [
@@ -256,25 +242,6 @@ def test_smaller_matters(mesh):
         x.strides  # noqa: B018
     with pytest.raises(AttributeError, match="default_rng"):
         dnp.random.get_state()
-
-
-@pytest.mark.parametrize(
-    "draw", [lambda r, n: r.normal(), lambda r, n: r.normal(size=n), lambda r, n: r.permutation(n)]
-)
-def test_functions_of_blocks_cannot_draw_from_a_shared_generator(grid, on_host, draw):
-    x, shared = dnp.zeros((7, 5), mesh=grid), dnp.random.default_rng(0)
-    for apply in (ms.map_shards, lambda func, x: ms.stencil(func, x, halo=0)):
-        with pytest.raises(RuntimeError, match="shared generator"):
-            apply(lambda block: block + draw(shared, block.shape[1]), x)
-        assert apply(lambda block: block + draw(dnp.random.default_rng(0), block.shape[1]), x).shape == x.shape
-    assert shared.random() == np.random.default_rng(0).random()
-
-
-def test_draws_follow_the_mesh_of_their_arrays(grid):
-    x, generator = dnp.ones((7, 5), mesh=grid), dnp.random.default_rng(0)
-    assert generator.normal(x).mesh == generator.uniform(0, x).mesh == grid
-    assert generator.standard_gamma(2.0, out=x) is x
-    assert x.std() > 0
 
 
 @pytest.mark.mpi(min_size=2)

@@ -16,9 +16,8 @@ from mpishard._device.arrays import is_plain_array
 from mpishard._device.interface import Array, DType
 from mpishard._engine.agreement import agreed
 from mpishard._layout.broadcasting import best_layout
-from mpishard._layout.derived import with_whole_axes
-from mpishard._layout.layout import Split, is_replicated, make_layout, replicated, with_splits
-from mpishard._primitives.alignment import aligned
+from mpishard._layout.layout import Split, is_replicated, make_layout, with_splits
+from mpishard._primitives.alignment import aligned, with_whole_rows
 from mpishard._primitives.arguments import on_host, resolve_partial, untyped_np
 from mpishard._primitives.blocks import empty, with_new_rows
 from mpishard._primitives.declining import as_operands, called_on_whole
@@ -67,8 +66,7 @@ def structured_to_unstructured(arr: DistArray, *args: Any, **options: Any) -> Di
 def unstructured_to_structured(arr: DistArray, *args: Any, **options: Any) -> DistArray:
     if not arr.ndim:
         raise ValueError("arr must have at least one dimension")
-    x = resolve_partial(arr)
-    x = aligned(x, with_whole_axes(x._layout, (x.ndim - 1,)) or replicated(x.shape, x._mesh._shape))
+    x = with_whole_rows(resolve_partial(arr))
     return _rearranged(recfunctions.unstructured_to_structured, arr, x, 1, *args, **options)
 
 

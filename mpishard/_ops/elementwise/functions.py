@@ -21,21 +21,15 @@ from mpishard._primitives.results import to_result
 from mpishard._settings import settings
 
 
-def _register_simple(func: Callable[..., Any], arrays: int = 1) -> None:
-    """A function whose first arguments are arrays, and whose others say how."""
-
-    @implements(func)
-    def implementation(*args: Any, out: Out = None, **options: Any) -> Any:
-        if len(args) < arrays or any(
-            isinstance(v, DistArray) or is_array(v) for v in (*args[arrays:], *options.values())
-        ):
-            raise NoDistributedForm("with its arguments in these places")
-        result = elementwise(lambda *blocks: on_blocks(func, *blocks, *args[arrays:], **options), *args[:arrays])
-        return to_result(result, out)
+def _simple(func: Callable[..., Any], *args: Any, out: Out = None, **options: Any) -> Any:
+    """A function whose first argument is an array, and whose others say how."""
+    if not args or any(isinstance(v, DistArray) or is_array(v) for v in (*args[1:], *options.values())):
+        raise NoDistributedForm("with its arguments in these places")
+    return to_result(elementwise(lambda block: on_blocks(func, block, *args[1:], **options), args[0]), out)
 
 
 for _func in (np.angle, np.fix, np.iscomplex, np.isneginf, np.isposinf, np.isreal):
-    _register_simple(_func)
+    implements(_func)(partial(_simple, _func))
 
 
 def _special(func: Callable[..., Any], x: Operand) -> Any:

@@ -1,6 +1,5 @@
 """`x.flat[key]` and `x.flat[key] = values`, for slices and arrays."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from mpishard._device.arrays import as_array
 from mpishard._layout.layout import Split, splitting_axes
 from mpishard._primitives.arguments import as_distarray, mesh_of, resolve_partial, stacked, untyped_np
 from mpishard._primitives.blocks import counting
-from mpishard._primitives.flat_order import flattened, reshaped
+from mpishard._primitives.flat_order import coordinates_of, flattened, reshaped
 from mpishard._primitives.writing import assign, check_writeable
 
 _SPARSE = 16  # a slice that takes at most one element in so many goes by indices, and leaves the others alone
@@ -21,7 +20,9 @@ _SPARSE = 16  # a slice that takes at most one element in so many goes by indice
 @implements(np.flatiter.__getitem__)
 def read_flat(x: DistArray, key: Any) -> Any:
     x, key = resolve_partial(x), _slice_or_indices(x, key)
-    return flattened(x)[key].copy() if isinstance(key, slice) else untyped_np.atleast_1d(x)[_coordinates(x, key)]
+    if isinstance(key, slice):
+        return flattened(x)[key].copy()
+    return untyped_np.atleast_1d(x)[coordinates_of(key, x.shape or (1,))]
 
 
 @implements(np.flatiter.__setitem__)
@@ -33,7 +34,7 @@ def write_flat(x: DistArray, key: Any, values: Operand) -> None:
     if not vector.size:
         return
     if not isinstance(key, slice):
-        untyped_np.atleast_1d(x)[_coordinates(x, flattened(key))] = _repeated(vector, key.size, x)
+        untyped_np.atleast_1d(x)[coordinates_of(flattened(key), x.shape or (1,))] = _repeated(vector, key.size, x)
     elif (chosen := range(x.size)[key]) == range(x.size):
         assign(x, vector if vector.size == 1 else reshaped(_repeated(vector, x.size, x), x.shape))
     else:
@@ -78,8 +79,3 @@ def _slice_or_indices(x: DistArray, key: Any) -> Any:
         if not -x.size <= int(extreme) < x.size:
             raise IndexError(f"index {extreme} is out of bounds for size {x.size}")
     return index.astype(np.intp, copy=False)
-
-
-def _coordinates(x: DistArray, index: DistArray) -> tuple[DistArray, ...]:
-    shape = [max(1, length) for length in x.shape or (1,)]
-    return tuple(index // math.prod(shape[axis + 1 :]) % length for axis, length in enumerate(shape))

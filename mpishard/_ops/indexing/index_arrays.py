@@ -52,6 +52,18 @@ def ravel_multi_index(
     return c_ordered(flat) if isinstance(flat, DistArray) else flat
 
 
+@implements(np.unravel_index)
+def unravel_index(indices: DistArray, shape: Any, order: Any = "C") -> tuple[Any, ...]:
+    lengths, step = np.atleast_1d(on_host(shape)).tolist(), 1 if order in ("F", "f") else -1
+    extremes = [indices.min(), indices.max()] if indices.size else np.empty(0, indices.dtype)
+    np.unravel_index(extremes, lengths, order)  # for NumPy's own checks
+    rest, parts = indices.astype(np.intp, copy=False), []
+    for length in lengths[::step]:
+        rest, part = divmod(rest, length)
+        parts.append(part)
+    return tuple(parts[::step])
+
+
 @implements(np.diag_indices_from)
 def diag_indices_from(arr: DistArray) -> tuple[DistArray, ...]:
     if arr.ndim < 2 or len(set(arr.shape)) > 1:

@@ -14,30 +14,30 @@ from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
 from mpishard._device.arrays import as_array
 from mpishard._layout.layout import Split, splitting_axes
-from mpishard._ops.indexing.brackets import write_selected
+from mpishard._ops.indexing.advanced import write_selected
+from mpishard._ops.indexing.flat_indexing import write_flat
 from mpishard._primitives.arguments import as_distarray, as_distarrays, mesh_of, on_host, stacked, untyped_np
 from mpishard._primitives.blocks import counting
-from mpishard._primitives.flat_order import flattened, reshaped
+from mpishard._primitives.flat_order import flattened, reshaped, with_axis_or_flat
 from mpishard._primitives.keys import parse
 from mpishard._primitives.results import as_ordered, c_ordered, to_result
 from mpishard._primitives.views import along, basic_view
-from mpishard._primitives.writing import prepare_write
+from mpishard._primitives.writing import check_writeable
 
 
 @implements(np.ufunc.at)
 def apply_at(ufunc: np.ufunc, a: Operand, indices: object, *operand: Operand) -> None:
     if not isinstance(a, DistArray):
         raise NoDistributedForm("for a plain target")
-    prepare_write(a)
+    check_writeable(a)
     key = parse(indices, a.shape)
     if not key.arrays:
         view = basic_view(a, (*key.basic, None))
         ufunc(view, *(np.expand_dims(value, -1) for value in operand), out=view, casting="unsafe")
         return
-    ufunc.at(
-        np.zeros(0, a.dtype), [], *(np.zeros(0, np.result_type(value)) for value in as_distarrays(a, *operand)[1:])
-    )
-    write_selected(a, key, as_distarrays(a, *operand)[1:], partial(bridge.apply_at, ufunc))
+    values = as_distarrays(a, *operand)[1:]
+    ufunc.at(np.zeros(0, a.dtype), [], *(np.zeros(0, value.dtype) for value in values))  # for NumPy's own checks
+    write_selected(a, key, values, partial(bridge.apply_at, ufunc))
 
 
 def _as_positions(indices: Operand, length: int, mode: str) -> Any:
@@ -55,9 +55,7 @@ def _as_positions(indices: Operand, length: int, mode: str) -> Any:
 
 @implements(np.take)
 def take(a: Operand, indices: Operand, axis: int | None = None, out: Out = None, mode: str = "raise") -> Any:
-    x = as_distarray(a, mesh_of(a, indices, out))
-    x = flattened(x) if axis is None or not x.ndim else x
-    axis = normalize_axis_index(axis or 0, x.ndim)
+    x, axis = with_axis_or_flat(as_distarray(a, mesh_of(a, indices, out)), axis)
     taken = x[along(axis, _as_positions(indices, x.shape[axis], mode))]
     return to_result(c_ordered(as_distarray(taken if np.ndim(indices) else taken.copy(), x._mesh)), out)
 
@@ -95,13 +93,7 @@ def put_along_axis(arr: Operand, indices: Operand, values: Operand, axis: int | 
 def put(a: Operand, ind: Operand, v: Operand, mode: str = "raise") -> None:
     if not isinstance(a, DistArray) or not a.ndim:
         raise NoDistributedForm("for a plain or 0-d target")
-    flat = flattened(as_distarray(_as_positions(ind, a.size, mode), mesh_of(a, ind, v)))
-    values = _values_for(a, v)
-    if not flat.size or not values.size:
-        return
-    if flat.min() < -a.size or flat.max() >= a.size:
-        raise IndexError(f"an index is out of bounds for an array with size {a.size}")
-    a[unravel_index(flat % a.size, a.shape)] = _cycled(values, flat)
+    write_flat(a, _as_positions(ind, a.size, mode), v)
 
 
 def _values_for(a: DistArray, values: Operand) -> DistArray:
@@ -116,18 +108,6 @@ def _cycled(values: DistArray, places: DistArray) -> DistArray:
     if values.size in (1, places.size):
         return values
     return values[counting(places, places._layout._splits[0]) % values.size]  # type: ignore[no-any-return]
-
-
-@implements(np.unravel_index)
-def unravel_index(indices: DistArray, shape: Any, order: Any = "C") -> tuple[Any, ...]:
-    lengths, step = np.atleast_1d(on_host(shape)).tolist(), 1 if order in ("F", "f") else -1
-    extremes = [indices.min(), indices.max()] if indices.size else np.empty(0, indices.dtype)
-    np.unravel_index(extremes, lengths, order)  # for NumPy's own checks
-    rest, parts = indices.astype(np.intp, copy=False), []
-    for length in lengths[::step]:
-        rest, part = divmod(rest, length)
-        parts.append(part)
-    return tuple(parts[::step])
 
 
 @implements(np.putmask)

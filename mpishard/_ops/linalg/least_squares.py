@@ -10,11 +10,11 @@ import numpy as np
 from mpishard._array.distarray import DistArray
 from mpishard._array.methods import Operand
 from mpishard._array.registry import implements
-from mpishard._layout.layout import is_replicated, replicated
+from mpishard._layout.layout import is_replicated
 from mpishard._layout.requests import layout_for
 from mpishard._ops.linalg.factorisations import is_tall_and_split
 from mpishard._ops.linalg.matrix_cases import check_square, for_each_matrix, is_small, leave_small_to_numpy, model_of
-from mpishard._primitives.alignment import aligned
+from mpishard._primitives.alignment import aligned, copied_to_all
 from mpishard._primitives.arguments import as_distarray, as_distarrays, mesh_of, on_host, resolve_partial, untyped_np
 from mpishard._primitives.results import c_ordered
 
@@ -64,7 +64,7 @@ def _shortest_solution(matrix: DistArray, wanted: DistArray, cutoff: float) -> t
 
 def _of_triangle(triangle: DistArray, wanted: DistArray, cutoff: float) -> tuple[Any, Any, Any]:
     if is_small(triangle) and is_small(wanted):
-        wanted = aligned(wanted, replicated(wanted.shape, wanted._mesh._shape))
+        wanted = copied_to_all(wanted)
     if not (is_replicated(triangle._layout) and is_replicated(wanted._layout)):
         return _by_svd(triangle, wanted, cutoff)
     solution, _, rank, values = np.linalg.lstsq(triangle, wanted, cutoff)

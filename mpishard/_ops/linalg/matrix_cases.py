@@ -18,7 +18,7 @@ from mpishard._layout.boxes import Shape
 from mpishard._layout.derived import resized
 from mpishard._layout.layout import Layout, Split, is_replicated, make_layout, replicated
 from mpishard._layout.requests import layout_for
-from mpishard._primitives.alignment import aligned
+from mpishard._primitives.alignment import aligned, copied_to_all
 from mpishard._primitives.arguments import untyped_np
 from mpishard._primitives.results import to_result
 from mpishard._settings import settings
@@ -45,9 +45,9 @@ def leave_small_to_numpy(*values: Operand | None) -> None:
         raise NoDistributedForm
 
 
-def model_of(x: DistArray, own_axes: int = 2) -> Array:
+def model_of(x: DistArray) -> Array:
     """A stand-in with which NumPy's function checks its options and the dtype, and shows its results' dtypes."""
-    return np.ones((1,) * min(x.ndim, own_axes), x.dtype)
+    return np.ones((1,) * min(x.ndim, 2), x.dtype)
 
 
 def check_square(x: DistArray) -> None:
@@ -127,5 +127,5 @@ def _of_own_matrices(local: Callable[..., Any], operands: Sequence[DistArray]) -
         wrap(mesh._device.adopt(packed(np.asarray(part))), layout(np.shape(part)), mesh) for part in _parts(result)
     ]
     if all(is_replicated(x._layout) for x in operands):
-        parts = [aligned(part, replicated(part.shape, mesh._shape)) for part in parts]
+        parts = list(map(copied_to_all, parts))
     return _like(result, [to_result(part) for part in parts])

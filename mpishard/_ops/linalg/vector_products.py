@@ -9,9 +9,7 @@ import numpy as np
 from mpishard._array.distarray import DistArray
 from mpishard._array.methods import Operand
 from mpishard._array.registry import implements
-from mpishard._layout.derived import with_whole_axes
-from mpishard._layout.layout import replicated
-from mpishard._primitives.alignment import aligned, evened
+from mpishard._primitives.alignment import copied_to_all, evened, with_whole_rows
 from mpishard._primitives.arguments import untyped_np
 from mpishard._primitives.declining import as_operands
 from mpishard._primitives.flat_order import reshaped
@@ -44,8 +42,7 @@ def cross(a: Operand, b: Operand, axisa: int = -1, axisb: int = -1, axisc: int =
 
 def _components(x: DistArray, dtype: np.dtype[Any]) -> list[DistArray]:
     """Of the vectors along the last axis, which they keep at length 1."""
-    layout = with_whole_axes(x._layout, (x.ndim - 1,)) or replicated(x.shape, x._mesh._shape)
-    x = aligned(x, layout).astype(dtype, copy=False)
+    x = with_whole_rows(x).astype(dtype, copy=False)
     return [x[..., place : place + 1] for place in range(x.shape[-1])]
 
 
@@ -70,4 +67,4 @@ def kron(a: Operand, b: Operand) -> Any:
 
 def _as_factor(x: DistArray) -> DistArray:
     """One that is uneven, or too short to give every rank a part, would leave the product to a few."""
-    return aligned(x, replicated(x.shape, x._mesh._shape)) if max(x.shape) < x._mesh.size else evened(x)
+    return copied_to_all(x) if max(x.shape) < x._mesh.size else evened(x)

@@ -13,9 +13,8 @@ from mpishard._array.methods import Operand
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device.block_functions import on_blocks
 from mpishard._device.interface import Array
-from mpishard._layout.layout import replicated
 from mpishard._ops.ordering.sorting import argsort, evenly_split, sort
-from mpishard._primitives.alignment import aligned
+from mpishard._primitives.alignment import copied_to_all
 from mpishard._primitives.arguments import as_distarrays, resolve_partial, untyped_np
 from mpishard._primitives.blocks import origin
 from mpishard._primitives.flat_order import flattened, reshaped
@@ -110,9 +109,9 @@ def searchsorted(a: Operand, v: Operand, side: Literal["left", "right"] = "left"
     if order and order[0].shape != table.shape:
         raise ValueError(f"sorter must have the table's shape, {table.shape}, not {order[0].shape}")
     np.searchsorted([0], 0, side)  # for NumPy's own checks
-    table, mesh = table[order[0]] if order else table, table._mesh
+    table = table[order[0]] if order else table
     if is_worth_copying(table, wanted):
-        whole = aligned(table, replicated(table.shape, mesh._shape))._local
+        whole = copied_to_all(table)._local
         return to_result(elementwise(lambda block: on_blocks(np.searchsorted, whole, block, side), wanted))
     table = over_all_ranks(table)
 

@@ -20,22 +20,23 @@ from mpishard._layout.groups import ReductionGroup
 from mpishard._layout.layout import splitting_axes
 from mpishard._ops.reductions.bin_rules import bin_count
 from mpishard._primitives.alignment import aligned
-from mpishard._primitives.arguments import as_distarrays, as_replicated, on_host
+from mpishard._primitives.arguments import as_distarray, as_replicated, mesh_of, on_host
 from mpishard._primitives.blocks import empty
 from mpishard._primitives.grown_results import most_copied
 from mpishard._primitives.lookup import write_rows
 from mpishard._primitives.sorted_tables import over_all_ranks
 
 
-def _samples(a: Operand, weights: Any, *others: object) -> tuple[DistArray, Array | None]:
+def _samples(a: Operand, weights: Operand | None, bins: Operand | None = None) -> tuple[DistArray, Array | None]:
     """The values, and this rank's block of the weights that go with them."""
-    x, *rest = as_distarrays(a, *[weights] * (weights is not None), *(v for v in others if isinstance(v, DistArray)))
+    x = as_distarray(a, mesh_of(a, weights, bins))
     if weights is None:
         return x, None
-    if rest[0].shape != x.shape:
-        raise ValueError(f"weights should have the same shape as the values, {x.shape}, not {rest[0].shape}")
-    layout = best_layout((x._layout, rest[0]._layout), x.shape)
-    return aligned(x, layout), aligned(rest[0], layout)._local
+    weights = as_distarray(weights, x._mesh)
+    if weights.shape != x.shape:
+        raise ValueError(f"weights should have the same shape as the values, {x.shape}, not {weights.shape}")
+    layout = best_layout((x._layout, weights._layout), x.shape)
+    return aligned(x, layout), aligned(weights, layout)._local
 
 
 def _added_up(counts: Array, x: DistArray) -> DistArray:

@@ -136,7 +136,7 @@ def average(
                 raise ValueError("Shape of weights must be consistent with shape of a along specified axis.")
             others = tuple(axis for axis in range(x.ndim) if axis not in axes)
             weights = np.expand_dims(weights.transpose(np.argsort(listed).tolist()), others)
-        dtype = np.result_type(x.dtype, weights.dtype, *["f8"] * (x.dtype.kind in "biu"))
+        dtype = np.result_type(x.dtype, weights.dtype, np.float64 if x.dtype.kind in "biu" else x.dtype)
         scale = np.sum(weights, axes, dtype, keepdims=keepdims)
         if np.any(scale == 0):
             raise ZeroDivisionError("Weights sum to zero, can't be normalized")
@@ -146,13 +146,13 @@ def average(
     return result, np.full_like(result, scale) if isinstance(result, DistArray) else scale
 
 
-def without_nan(a: Operand, replacement: float) -> Any:
+def _without_nan(a: Operand, replacement: float) -> Any:
     is_inexact = isinstance(a, DistArray) and a.dtype.kind in "fc"
     return np.where(np.isnan(a), replacement, a) if is_inexact else a
 
 
 def _with_nan_as(replacement: float, func: Callable[..., Any], a: Operand, *args: Any, **options: Any) -> Any:
-    return func(without_nan(a, replacement), *args, **options)
+    return func(_without_nan(a, replacement), *args, **options)
 
 
 for _ours, _plain, _replacement in (
@@ -173,7 +173,7 @@ def _nan_position(
 ) -> Any:
     if a.dtype.kind in "fc" and a.size and np.any(np.all(np.isnan(a), axis)):
         raise ValueError("All-NaN slice encountered")
-    return func(without_nan(a, worst), axis, out, keepdims=keepdims)
+    return func(_without_nan(a, worst), axis, out, keepdims=keepdims)
 
 
 implements(np.nanmax)(partial(_nan_extreme, np.fmax))

@@ -16,14 +16,7 @@ from mpishard._device.arrays import as_array
 from mpishard._layout.derived import resized
 from mpishard._layout.layout import splitting_axes
 from mpishard._layout.requests import layout_for
-from mpishard._primitives.arguments import (
-    ShapeLike,
-    as_shape,
-    mesh_of,
-    resolve_partial,
-    stacked,
-    untyped_np,
-)
+from mpishard._primitives.arguments import ShapeLike, as_shape, mesh_of, resolve_partial, stacked, untyped_np
 from mpishard._primitives.blocks import counting, empty
 from mpishard._primitives.declining import as_operand
 from mpishard._primitives.flat_order import flattened, reshaped

@@ -6,7 +6,6 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard._array.distarray import DistArray
 from mpishard._array.registry import implements
@@ -15,21 +14,15 @@ from mpishard._layout.derived import with_axis
 from mpishard._primitives.alignment import aligned
 from mpishard._primitives.arguments import resolve_partial, untyped_np
 from mpishard._primitives.blocks import map_blocks
-from mpishard._primitives.flat_order import flattened
+from mpishard._primitives.flat_order import with_axis_or_flat
 from mpishard._primitives.results import c_ordered
 from mpishard._primitives.views import along
-
-
-def _with_axis(a: DistArray, axis: int | None) -> tuple[DistArray, int]:
-    x = resolve_partial(a)
-    x = flattened(x) if axis is None or not x.ndim else x
-    return x, normalize_axis_index(axis or 0, x.ndim)
 
 
 @implements(np.packbits)
 def packbits(a: DistArray, /, axis: int | None = None, bitorder: Any = "big") -> DistArray:
     np.packbits(np.empty(0, a.dtype), None, bitorder)  # for NumPy's own checks
-    x, axis = _with_axis(a, axis)
+    x, axis = with_axis_or_flat(resolve_partial(a), axis)
     split = x._layout._splits[axis]
     of_bytes = split._replace(bounds=tuple(-(-bound // 8) for bound in split.bounds))
     of_bits = split._replace(bounds=tuple(min(8 * bound, split.length) for bound in of_bytes.bounds))
@@ -41,7 +34,7 @@ def packbits(a: DistArray, /, axis: int | None = None, bitorder: Any = "big") ->
 @implements(np.unpackbits)
 def unpackbits(a: DistArray, /, axis: int | None = None, count: int | None = None, bitorder: Any = "big") -> DistArray:
     np.unpackbits(np.empty(0, a.dtype), bitorder=bitorder)  # for NumPy's own checks
-    x, axis = _with_axis(a, axis)
+    x, axis = with_axis_or_flat(resolve_partial(a), axis)
     split = x._layout._splits[axis]
     layout = with_axis(x._layout, axis, split._replace(bounds=tuple(8 * bound for bound in split.bounds)))
     bits = map_blocks(x, lambda block: on_blocks(np.unpackbits, block, axis, bitorder=bitorder), layout)

@@ -16,12 +16,7 @@ from mpishard._array.methods import Operand, Out
 from mpishard._array.registry import implements
 from mpishard._layout.derived import with_axis
 from mpishard._layout.layout import Split, make_layout, splitting_axes
-from mpishard._primitives.arguments import (
-    Casting,
-    as_distarray,
-    as_distarrays,
-    mesh_of,
-)
+from mpishard._primitives.arguments import Casting, as_distarray, as_distarrays, mesh_of
 from mpishard._primitives.blocks import empty
 from mpishard._primitives.flat_order import flattened
 from mpishard._primitives.results import to_result

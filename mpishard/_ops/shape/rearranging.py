@@ -15,10 +15,9 @@ from mpishard._array.distarray import DistArray, read_only
 from mpishard._array.methods import Axes, Operand
 from mpishard._array.registry import implements
 from mpishard._layout.broadcasting import narrowed, stretched
-from mpishard._layout.derived import with_whole_axes
-from mpishard._layout.layout import Layout, Split, local_shape, make_layout, replicated
+from mpishard._layout.layout import Layout, Split, local_shape, make_layout
 from mpishard._layout.plans import is_local
-from mpishard._primitives.alignment import aligned
+from mpishard._primitives.alignment import aligned, with_whole_rows
 from mpishard._primitives.arguments import as_distarray, as_distarrays, axes_of, mesh_of, resolve_partial
 from mpishard._primitives.blocks import origin
 from mpishard._primitives.views import basic_view, in_place_of_view, moveaxis, transpose, view_of
@@ -139,10 +138,7 @@ def diagonal(a: DistArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> D
     square = moveaxis(a, (first, second), (-2, -1))[..., top : top + length, left : left + length]
     in_place = square._layout
     if all(split.mesh_axes for split in in_place._splits[-2:]):
-        square = resolve_partial(square)
-        square = aligned(
-            square, with_whole_axes(square._layout, (a.ndim - 1,)) or replicated(square.shape, a._mesh._shape)
-        )
+        square = with_whole_rows(resolve_partial(square))
     *others, rows, columns = square._layout._splits
     layout = square._layout
     layout = make_layout(

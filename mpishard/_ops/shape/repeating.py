@@ -6,7 +6,6 @@ import operator
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.methods import Operand
@@ -16,14 +15,9 @@ from mpishard._layout.broadcasting import without_copies
 from mpishard._layout.derived import resized, with_axis
 from mpishard._layout.layout import Split, largest_block, with_splits
 from mpishard._primitives.alignment import aligned, spread
-from mpishard._primitives.arguments import (
-    as_distarray,
-    mesh_of,
-    on_host,
-    untyped_np,
-)
+from mpishard._primitives.arguments import as_distarray, mesh_of, on_host, untyped_np
 from mpishard._primitives.blocks import empty, origin, with_new_rows
-from mpishard._primitives.flat_order import flattened
+from mpishard._primitives.flat_order import with_axis_or_flat
 from mpishard._primitives.grown_results import most_copied
 from mpishard._primitives.results import c_ordered
 
@@ -75,9 +69,7 @@ def _fill_with_copies(target: Array, block: Array, starts: Sequence[int]) -> Non
 
 @implements(np.repeat)
 def repeat(a: Operand, repeats: Operand, axis: int | None = None) -> DistArray:
-    x = as_distarray(a, mesh_of(a, repeats))
-    x = flattened(x) if axis is None or not x.ndim else x
-    axis = normalize_axis_index(axis or 0, x.ndim)
+    x, axis = with_axis_or_flat(as_distarray(a, mesh_of(a, repeats)), axis)
     split = x._layout._splits[axis]
     if np.size(repeats) == 1:
         count = len(np.repeat(np.empty(1, []), on_host(repeats)))  # with NumPy's own checks

@@ -15,10 +15,7 @@ from mpishard._engine.moves import move_rolled
 from mpishard._layout.boxes import Shape
 from mpishard._layout.derived import reshaped_in_place
 from mpishard._primitives.alignment import aligned
-from mpishard._primitives.arguments import (
-    on_host,
-    resolve_partial,
-)
+from mpishard._primitives.arguments import on_host, resolve_partial
 from mpishard._primitives.deferring import deferred_roll
 from mpishard._primitives.flat_order import flattened, reshaped
 from mpishard._settings import settings

@@ -15,10 +15,7 @@ from mpishard._array.registry import implements
 from mpishard._device.block_functions import on_blocks
 from mpishard._layout.layout import Split, with_splits
 from mpishard._primitives.alignment import spread
-from mpishard._primitives.arguments import (
-    resolve_partial,
-    untyped_np,
-)
+from mpishard._primitives.arguments import resolve_partial, untyped_np
 from mpishard._primitives.blocks import origin, positions
 from mpishard._primitives.flat_order import flattened
 
