@@ -41,7 +41,9 @@ def as_array(value: Any, dtype: Any = None) -> Array:
         raise TypeError("a masked array would lose its mask; pass array.filled(), and array.mask as a second array")
     if is_array(value):
         return np.asarray(value) if isinstance(value, np.ndarray) else value
-    if hasattr(value, "__dlpack_device__") and not hasattr(value, "__array_function__"):
+    # NumPy's scalars speak DLPack from 2.6 on, but it has no dates or text.
+    is_tensor = hasattr(value, "__dlpack_device__") and not isinstance(value, np.generic)
+    if is_tensor and not hasattr(value, "__array_function__"):
         is_on_gpu = value.__dlpack_device__()[0] in _DLPACK_CUDA
         return _cupy().from_dlpack(value) if is_on_gpu else _from_host_dlpack(value)
     if hasattr(value, "__cuda_array_interface__"):

@@ -15,6 +15,7 @@ from mpishard._array import deferred
 from mpishard._fusion import passes
 from mpishard.testing import assert_array_equal
 from tests.support.arrays import by_the_fallback, numbered, on_device
+from tests.support.versions import IS_DLPACK_WRITEABLE
 
 pytestmark = [pytest.mark.mpi, pytest.mark.usefixtures("way")]
 WHOLE = numbered((24, 24))
@@ -89,6 +90,8 @@ def adopted(x):
 
 
 def exported(x):
+    if not IS_DLPACK_WRITEABLE:
+        pytest.skip("this NumPy imports tensors read-only")
     whole = x.redistribute(ms.Replicate())
     return whole, (np if x.device == "cpu" else __import__("cupy")).from_dlpack(whole)
 

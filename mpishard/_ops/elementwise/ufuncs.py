@@ -17,6 +17,9 @@ from mpishard._primitives.arguments import as_distarrays
 from mpishard._primitives.mapping import call_on_pair, call_ufunc, elementwise
 from mpishard._primitives.results import to_result
 
+# Whether Python's numbers take the other operand's dtype, as in a plain call.
+_OUTER_ADAPTS_NUMBERS = np.lib.NumpyVersion(np.__version__) >= "2.6.0"
+
 
 @implements(np.ufunc)
 def ufunc_method(ufunc: np.ufunc, method: str, *inputs: object, **options: Any) -> Any:
@@ -51,5 +54,7 @@ implements(operator.ne)(partial(_compared, operator.ne))
 
 @implements(np.ufunc.outer)
 def _outer(ufunc: np.ufunc, first: Operand, second: Operand, **options: Any) -> Any:
+    if _OUTER_ADAPTS_NUMBERS and {type(first), type(second)} & {int, float, complex}:
+        return ufunc(first, second, **options)
     first, second = as_distarrays(first, second)
     return ufunc(first[(..., *[None] * second.ndim)], second, **options)

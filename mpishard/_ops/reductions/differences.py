@@ -25,6 +25,9 @@ from mpishard._primitives.flat_order import flattened
 from mpishard._primitives.overlapping import with_halo
 from mpishard._primitives.views import along
 
+# Before, the steps between integers wrap around.
+_UNWRAP_CASTS_FIRST = np.lib.NumpyVersion(np.__version__) >= "2.6.0"
+
 
 @implements(np.diff)
 def diff(a: Operand, n: int = 1, axis: int = -1, prepend: Operand = NO_VALUE, append: Operand = NO_VALUE) -> Any:
@@ -61,6 +64,8 @@ def ediff1d(ary: Operand, to_end: Operand | None = None, to_begin: Operand | Non
 def unwrap(p: DistArray, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> DistArray:
     """Add the running total of the corrections that bring each step within half a period."""
     x, discont, period = resolve_partial(p), on_host(discont), on_host(period)
+    if _UNWRAP_CASTS_FIRST:
+        x = x.astype(np.result_type(x.dtype, period), copy=False)
     steps = untyped_np.diff(x, axis=axis)
     axis, dtype = normalize_axis_index(axis, x.ndim), np.result_type(steps.dtype, period)
     is_exact = dtype.kind in "iu"
