@@ -185,6 +185,7 @@ def test_arguments_that_numpy_refuses_are_refused_on_every_rank(mesh):
         (lambda: np.select([x], [x]), TypeError),
         (lambda: dnp.random.default_rng(0).uniform(1, 0, 5), ValueError),
         (lambda: dnp.random.default_rng(0).poisson(1, 3, lam=2), TypeError),
+        (lambda: np.delete(x, True), IndexError),
         (lambda: np.partition(x, 1.5), TypeError),
         (lambda: np.searchsorted(x, 1, sorter=[0, 1]), ValueError),
         (lambda: np.unravel_index(one, (2, 2), "K"), ValueError),
@@ -207,6 +208,8 @@ def test_negating_a_column_in_place(mesh, on_host, dtype, width):
     [
         ([5, 7], lambda x: np.stack([np.unravel_index(x, (3, 4), order)[0] for order in ("c", "f", None)])),
         ([[1.5, 2], [3, 4]], lambda x: np.einsum("ij,ij->i", x, x, dtype="i2", casting="unsafe")),
+        ([5, 6, 7, 8], lambda x: np.concatenate([np.delete(x, obj) for obj in ((0, 2), np.nonzero(x > 6), ())])),
+        ([5, 6], lambda x: np.array_equal(None, x)),
         ([-4, 2j], lambda x: x**0.5),
         (["2001-02", "NaT", "2002-02-03T04"], lambda x: x.astype("datetime64")),
     ],

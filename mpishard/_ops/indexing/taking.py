@@ -164,9 +164,10 @@ def extract(condition: Operand, arr: Operand) -> Any:
 
 @implements(np.delete)
 def delete(arr: Operand, obj: Any, axis: int | None = None) -> Any:
+    obj = stacked(obj)
     x = as_distarray(arr, mesh_of(arr, obj))
     x = flattened(x) if axis is None else x
     axis = normalize_axis_index(axis or 0, x.ndim)
     keep = np.ones_like(counting(x, x._layout._splits[axis]), bool)
-    keep[obj] = False
+    keep[np.atleast_1d(obj) if isinstance(obj, (bool, np.bool_)) else obj, ...] = False  # a tuple is one index here
     return as_ordered(c_ordered(x[along(axis, keep)]), "F" if axis else "C")  # NumPy's order depends on `obj`

@@ -24,7 +24,7 @@ from mpishard._layout.groups import ReductionGroup, plan_reduction
 from mpishard._layout.layout import Layout, is_held_by_all
 from mpishard._ops.reductions.in_order import reduced_in_order
 from mpishard._primitives.alignment import with_whole
-from mpishard._primitives.arguments import as_distarray, as_distarrays, axes_of, mesh_of, on_host, untyped_np
+from mpishard._primitives.arguments import as_distarray, as_distarrays, axes_of, mesh_of, on_host, stacked, untyped_np
 from mpishard._primitives.blocks import origin
 from mpishard._primitives.flat_order import reshaped
 from mpishard._primitives.reducing import block_totals, loop_dtype, reduced_by, reduced_in_strips
@@ -210,9 +210,10 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bo
 
 @implements(np.array_equal)
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
-    first, second = as_distarrays(a1, a2)
-    if first.shape != second.shape:
+    a1, a2 = stacked(a1), stacked(a2)
+    if np.shape(a1) != np.shape(a2):  # first, as one may be None
         return False
+    first, second = as_distarrays(a1, a2)
     same = first == second
     return bool(np.all(same | ((first != first) & (second != second)) if equal_nan else same))
 
