@@ -5,6 +5,7 @@ import socket
 import sys
 import time
 from collections import defaultdict
+from contextlib import suppress
 from importlib import metadata
 from typing import NamedTuple
 
@@ -73,6 +74,8 @@ def _odd_rank(answers: list[str]) -> int | None:
 
 def _versions(version: str) -> str:
     libraries = f"NumPy {np.__version__}, mpi4py {metadata.version('mpi4py')}"
+    with suppress(metadata.PackageNotFoundError):  # its transforms have other bits than NumPy's
+        libraries += f", ducc0 {metadata.version('ducc0')}"
     return f"mpishard {version}, Python {platform.python_version()}, {libraries}"
 
 
