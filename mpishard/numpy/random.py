@@ -15,6 +15,7 @@ from mpishard._comm.mesh import mesh_or_default as _mesh_or_default
 from mpishard._engine.agreement import from_root as _from_root
 from mpishard._layout.requests import Placements as _Placements
 from mpishard._primitives.arguments import ShapeLike as _ShapeLike
+from mpishard._primitives.arguments import on_host as _on_host
 from mpishard._settings import settings as _settings
 from mpishard.numpy._generator import Generator
 from mpishard.numpy._generator import presented_as as _presented_as
@@ -31,7 +32,7 @@ def default_rng(seed: _Any = None) -> Generator:
         return _numpy.random.default_rng(seed)  # type: ignore[return-value]
     if seed is None:
         seed = _from_root(_mesh_or_default(None), lambda: _numpy.random.SeedSequence().entropy)
-    return Generator(_numpy.random.default_rng(seed).bit_generator)  # type: ignore[arg-type]
+    return Generator(_numpy.random.default_rng(_on_host(seed)).bit_generator)  # type: ignore[arg-type]
 
 
 def seed(seed: _Any = None) -> None:

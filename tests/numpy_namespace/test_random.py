@@ -75,6 +75,10 @@ def test_without_a_seed_the_ranks_agree(mesh):
     assert random.default_rng().random() != values[0]
 
 
+def test_a_seed_may_be_a_distributed_array():
+    assert default_rng(dnp.array([1, 2])).random() == np.random.default_rng([1, 2]).random()
+
+
 def test_the_familiar_functions():
     def draws():
         random.seed(3)
