@@ -11,10 +11,12 @@ import venv
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TIMED_OUT = 124
+CANNOT_RUN = 77  # the exit status of a check for which this machine lacks something
 _NOTHING_SELECTED = 5
 
 _DEFAULTS = {
@@ -79,21 +81,58 @@ class Environment:
                 return TIMED_OUT
 
 
-def run_tests(
-    environment: Environment, launches: Mapping[str, tuple[int, str, str]], for_pytest: Sequence[str], seconds: float
-) -> bool:
-    """Run pytest for each title's ranks, marks and device, and sum up. True if anything failed, or nothing ran."""
-    outcomes = []
-    for title, (ranks, selection, device) in launches.items():
-        print(f"== {title}", flush=True)
+@dataclass
+class Launch:
+    """One run of pytest."""
+
+    environment: Environment
+    ranks: int  # 0 for no mpiexec
+    marks: str
+    device: str = "cpu"
+    arguments: Sequence[str] = ()
+    is_aside: bool = False  # runs beside the launches that follow it, until one needs several cores
+
+    def run(
+        self, for_pytest: Sequence[str], seconds: float, each_line: Callable[[str], None] | None = None
+    ) -> tuple[int, float]:
+        """Its exit status, and the seconds that it took."""
         start = time.monotonic()
-        options = ["-q", "-m", selection, f"--device={device}", *(["--with-mpi"] if ranks else []), *for_pytest]
-        status = environment.run("-m", "pytest", *options, ranks=ranks, seconds=seconds)
-        if not (status == _NOTHING_SELECTED and for_pytest):
-            outcomes.append((title, status, time.monotonic() - start))
-    for title, status, taken in outcomes:
+        options = ["-q", "-m", self.marks, f"--device={self.device}", *(["--with-mpi"] if self.ranks else [])]
+        command = ["-m", "pytest", *options, *self.arguments, *for_pytest]
+        status = self.environment.run(*command, ranks=self.ranks, seconds=seconds, each_line=each_line)
+        return status, time.monotonic() - start
+
+
+def run_tests(launches: Mapping[str, Launch], for_pytest: Sequence[str], seconds: float) -> bool:
+    """Run each title's launch, and sum up. True if anything failed, or nothing ran."""
+    outcomes = {}
+
+    def run(title: str) -> None:
+        print(f"== {title}", flush=True)
+        outcomes[title] = launches[title].run(for_pytest, seconds)
+
+    def run_aside(title: str) -> str:
+        lines = [f"== {title}\n"]
+        outcomes[title] = launches[title].run(for_pytest, seconds, lines.append)
+        return "".join(lines)
+
+    with ThreadPoolExecutor(1) as aside:
+        for is_narrow, titles in groupby(launches, lambda title: launches[title].ranks <= 1):
+            outputs = []
+            for title in titles:
+                if is_narrow and launches[title].is_aside:
+                    print(f"== {title}: started, and shown when it ends", flush=True)
+                    outputs.append(aside.submit(run_aside, title))
+                else:
+                    run(title)
+            for output in outputs:
+                print(output.result(), end="", flush=True)
+
+    ran = [title for title in launches if not (for_pytest and outcomes[title][0] == _NOTHING_SELECTED)]
+    for title in ran:
+        status, taken = outcomes[title]
         print(f"{title:28}{taken:5.0f} s  {f'FAILED with status {status}' if status else 'passed'}")
-    return not outcomes or any(status for _, status, _ in outcomes)
+    return not ran or any(outcomes[title][0] for title in ran)
 
 
 def prepare(mpi: str | None, extras: Sequence[str], folder: str | None = None, also: Sequence[str] = ()) -> Environment:
@@ -103,23 +142,33 @@ def prepare(mpi: str | None, extras: Sequence[str], folder: str | None = None, a
     if mpi == "current":
         return Environment(Path(sys.executable))
     if mpi is None and shutil.which("mpiexec"):
-        environment = _install(ROOT / (folder or ".venv"), extras, also)
+        environment = _in_venv(ROOT / (folder or ".venv"), extras, also)
         if subprocess.run([environment.python, "-c", "import mpi4py.MPI"], capture_output=True).returncode == 0:
             return environment
         print("mpi4py cannot load the library of this machine's mpiexec; using the MPICH wheel", flush=True)
-    return _install(ROOT / (folder or f".venv-{mpi or 'mpich'}"), [*extras, mpi or "mpich"], also)
+    return _in_venv(ROOT / (folder or f".venv-{mpi or 'mpich'}"), [*extras, mpi or "mpich"], also)
 
 
-def _install(folder: Path, extras: Sequence[str], also: Sequence[str]) -> Environment:
-    python = folder / "bin" / "python"
+def _in_venv(folder: Path, extras: Sequence[str], also: Sequence[str]) -> Environment:
+    return install(folder, extras, also, lambda: venv.create(folder, with_pip=True, symlinks=True))
+
+
+def install(folder: Path, extras: Sequence[str], also: Sequence[str], create: Callable[[], None]) -> Environment:
+    """Unless that is done, `create` a Python in `folder`, and install mpishard and `also` there."""
+    python, project = folder / "bin" / "python", f"[{','.join(extras)}]"
     wanted = hashlib.sha256(repr((ROOT, extras, also, (ROOT / "setup.cfg").read_text())).encode()).hexdigest()
     stamp = folder / f"installed-{wanted[:16]}"
     if not stamp.exists():
-        print(f"installing mpishard[{','.join(extras)}] in {folder.name}", flush=True)
-        venv.create(folder, with_pip=True, symlinks=True)
-        pip = [str(python), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-        result = subprocess.run([*pip, "-e", f".[{','.join(extras)}]", *also], cwd=ROOT, capture_output=True, text=True)
-        if result.returncode:
-            sys.exit(f"{result.stdout}{result.stderr}pip failed; see above")
+        print(f"installing mpishard{project} in {folder.name}", flush=True)
+        create()
+        # Most of the packages' modules are never imported, so they need not be compiled.
+        pip = [str(python), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
+        run_quietly([*pip, "-e", f".{project}", *also], "pip")
         stamp.touch()
     return Environment(python)
+
+
+def run_quietly(command: Sequence[str], name: str) -> None:
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(f"{result.stdout}{result.stderr}{name} failed; see above")
