@@ -37,6 +37,13 @@ def pytest_configure(config):
         os.environ["MPISHARD_DEVICE"] = "cpu" if kind == "cpu" else "cuda"
 
 
+def pytest_itemcollected(item):
+    if "grid" in item.fixturenames:
+        item.add_marker("grid")
+    if item.nodeid.startswith("tests/io/"):
+        item.add_marker("files")
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     number, count = map(int, config.getoption("--share").split("/"))

@@ -10,9 +10,9 @@ import signal
 
 import pytest
 
-from tests.support.jobs import ROOT, launch
+from tests.support.jobs import ROOT, launch, slow
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+README, MANUAL = ROOT / "README.md", sorted((ROOT / "docs").rglob("*.md"))
 
 
 def blocks(page):
@@ -52,7 +52,7 @@ def check_session(session, page, folder):
         assert any(re.fullmatch(pattern, found) for found in printed), f"no {line!r} in:\n{output}"
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [README, *(slow(page) for page in MANUAL if blocks(page))], ids=lambda page: page.name)
 def test_code_blocks(page, tmp_path):
     script = ""
     for language, text in blocks(page):
@@ -71,7 +71,7 @@ def test_code_blocks(page, tmp_path):
         assert result.status == 0, result.output
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [README, *MANUAL], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     text = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
     for path, anchor in re.findall(r"\]\(([^)#:]*)#?([\w-]*)\)", text):

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from tests.support.jobs import line_of, run_script
+from tests.support.jobs import SHORT_GRACE, line_of, run_script, slow
 
 PROLOGUE = """\
 import os, signal, sys, time
@@ -64,13 +64,13 @@ def test_an_error_of_every_rank_is_printed_once_and_earlier_hooks_run(job, tmp_p
         ("if rank == 1: sys.exit(3)\nms.gather(x)  # here", "gather", "rank 1, which has exited"),
         ("if rank == 0: x.unshard()  # here\nMPI.Finalize()", "unshard", "which has called MPI.Finalize()"),
         ("if rank == 0: x.unshard()  # here\nmesh.close(); x.mesh.close()", "unshard", "which has closed the mesh"),
-        (
+        slow(
             "time.sleep(rank == 1)\nif rank == 0: ms.DeviceMesh(ranks=[0, 1])  # here",
             "DeviceMesh",
             "rank 1, which has exited",
         ),
         ("if rank: ms.DeviceMesh((1, 3))  # here", "DeviceMesh", "rank 0, which has exited"),
-        (
+        slow(
             "pair = ms.DeviceMesh(ranks=[2, 1])\nif rank == 1: ms.distribute(None, pair)  # here",
             "distribute",
             "rank 2, which has exited",
@@ -114,12 +114,13 @@ def test_a_slow_rank_gets_one_warning_and_no_error(job, tmp_path):
         "try:\n    1 / rank\nexcept ZeroDivisionError:\n    pass\nms.unshard(x)",
         "try:\n    ms.shard_and_stack([])\nexcept ValueError:\n    time.sleep(1.5 * (rank == 0))\nms.unshard(x)",
         "time.sleep(rank / 2)\nMPI.Finalize()\ntime.sleep(0.5)\nmesh.close()",
-        "for _ in range(550): grid = ms.DeviceMesh((1, 3)); grid[0].close(); grid.close()",
+        slow("for _ in range(550): grid = ms.DeviceMesh((1, 3)); grid[0].close(); grid.close()"),
         "import atexit\nif rank: mesh.comm.recv()\n"
         "else: atexit.register(lambda: [mesh.comm.send(0, r) for r in (1, 2)])",
         "import atexit, mpishard.io\natexit.register(mpishard.io.save_checkpoint, 'state', {'x': x})\n"
         "for call in (x.sum, x.unshard, x.gather, x.mean): atexit.register(call)",
-        "try:\n    sys.exit(rank)\nexcept SystemExit as caught:\n    time.sleep(8 * (caught.code == 0))",
+        f"{SHORT_GRACE}\ntry:\n    sys.exit(rank)\n"
+        "except SystemExit as caught:\n    time.sleep(2 * (caught.code == 0))",
     ],
     ids=[
         "finishes early",
@@ -180,7 +181,7 @@ def test_debug_mode_prints_one_table(job, tmp_path):
     assert ["1", "gather", line_of(tmp_path, "# one")] in rows
 
 
-@pytest.mark.parametrize("absent", [0, 2])
+@pytest.mark.parametrize("absent", [0, slow(2)])
 def test_debug_mode_names_a_rank_that_does_not_arrive(job, tmp_path, absent):
     body = f"with ms.options(timeout=1):\n    time.sleep(600 * (rank == {absent}))\n    ms.unshard(x)  # here"
     result = job(body, MPISHARD_DEBUG="1")

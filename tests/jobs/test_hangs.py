@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from tests.support import mismatches
-from tests.support.jobs import line_of, run_script
+from tests.support.jobs import SHORT_GRACE, line_of, run_script, slow
 
 PROLOGUE = """\
 import os, signal, sys, threading, time
@@ -32,11 +32,11 @@ def job(tmp_path):
     ("first", "second", "env"),
     [
         ("x.max()", "x.sum()", {}),
-        ("(x * x).sum()", "x.sum()", {}),
+        slow("(x * x).sum()", "x.sum()", {}),
         ("np.roll(x, 1)", "x.sum()", {}),
         ("np.roll(x, 1)", "np.roll(x, 2)", NO_THREADS),
         ("(x[:, None] * np.ones(50)).sum(0)", "x.sum()", {}),
-        ("(x[:, None] * np.ones(50)).sum(0)", "x.sum()", NO_THREADS),
+        slow("(x[:, None] * np.ones(50)).sum(0)", "x.sum()", NO_THREADS),
     ],
     ids=["max", "another array", "messages", "messages without threads", "longer", "longer without threads"],
 )
@@ -83,7 +83,7 @@ def test_a_sender_that_has_run_far_ahead_still_knows_its_line(job, tmp_path):
     [
         "y = ms.distribute(np.eye(2), ms.DeviceMesh((1, 2)))\nif rank == 0: y.sum()  # one\nx.sum()  # all",
         "if rank == 0: ms.DeviceMesh((1, 2))  # one\nx.sum()  # all",
-        "other = ms.DeviceMesh((1, 2))\nif rank == 0: other.close()  # one\nx.sum()  # all",
+        slow("other = ms.DeviceMesh((1, 2))\nif rank == 0: other.close()  # one\nx.sum()  # all"),
     ],
     ids=["two meshes", "a new mesh", "closing"],
 )
@@ -101,7 +101,7 @@ def test_different_last_calls_that_wait_for_nobody_are_found_at_exit(job, tmp_pa
     assert line_of(tmp_path, "# other") in result.output
 
 
-@pytest.mark.parametrize("env", [{}, NO_THREADS], ids=["threads", "no threads"])
+@pytest.mark.parametrize("env", [{}, slow(NO_THREADS)], ids=["threads", "no threads"])
 def test_slow_ranks_are_never_accused(job, env):
     body = """
         pair = ms.DeviceMesh(ranks=[0, 1])
@@ -116,7 +116,7 @@ def test_slow_ranks_are_never_accused(job, env):
     assert job(body, ranks=3, **env)[:2] == (0, "")
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, slow(1), slow(2), slow(3)])
 def test_one_odd_call_in_a_random_program(seed, tmp_path):
     assert mismatches.verdict(seed, tmp_path) is None
 
@@ -130,7 +130,7 @@ def test_one_odd_call_in_a_random_program(seed, tmp_path):
     ],
 )
 def test_any_failing_exit_ends_ranks_that_wait_in_their_own_calls(job, leave, status, env):
-    result = job(f"if rank == 1: {leave}\nmesh.comm.Barrier()", **env)
+    result = job(f"{SHORT_GRACE}\nif rank == 1: {leave}\nmesh.comm.Barrier()", **env)
     assert result.status != 0
     assert f"rank 1 has exited with status {status}" in result.output
 
@@ -197,7 +197,8 @@ def test_running_out_of_communicators_names_close(job):
     body = """
         if MPI.get_vendor()[0] != "MPICH":
             sys.exit(print("mesh.close() is not needed"))
-        for _ in range(3000):
+        taken = [MPI.COMM_WORLD.Dup() for _ in range(1900)]  # of MPICH's 2048
+        for _ in range(200):
             parent = MPI.COMM_WORLD.Dup()
             ms.distribute([1, 2], ms.DeviceMesh(comm=parent))
             parent.free()

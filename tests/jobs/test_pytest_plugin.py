@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from tests.support.jobs import launch
+from tests.support.jobs import launch, slow
 
 PROLOGUE = "import numpy as np, pytest, time\nimport mpishard as ms\n"
 
@@ -52,7 +52,7 @@ def test_a_failure_on_one_rank_is_reported_and_the_suite_goes_on(suite, tmp_path
     assert 'failures="1"' in (tmp_path / "report.xml").read_text()
 
 
-@pytest.mark.parametrize("collective", ["ms.distribute([1]).unshard()", "mesh.comm.Barrier()"])
+@pytest.mark.parametrize("collective", ["ms.distribute([1]).unshard()", slow("mesh.comm.Barrier()")])
 def test_a_failure_just_before_a_collective(suite, collective):
     source = f"""
         def test_earlier():
@@ -80,7 +80,7 @@ def test_a_collective_that_only_one_rank_makes(suite):
     [
         ("@pytest.mark.parametrize('n', [ms.DeviceMesh().rank])\ndef test_it(n): pass", "collected different tests"),
         ("1 / (ms.DeviceMesh().rank - 1)\ndef test_it(): pass", "collection failed on rank 1"),
-        ("1 / (ms.DeviceMesh().rank - 1)\nms.distribute([1]).unshard()", "rank 1 has failed collection"),
+        slow("1 / (ms.DeviceMesh().rank - 1)\nms.distribute([1]).unshard()", "rank 1 has failed collection"),
         ("def test_it(mesh):\n    if mesh.rank == 1: pytest.exit('bye')", "rank 1 stopped during test_it.py::test_it"),
         ("1 / ms.DeviceMesh().rank\ndef test_it(): pass", "ZeroDivisionError"),
     ],

@@ -62,7 +62,7 @@ def test_every_registered_function_has_a_case():
         for case in cases
     ],
 )
-@pytest.mark.parametrize("values", ["plain", "awkward"])
+@pytest.mark.parametrize("values", ["plain", pytest.param("awkward", marks=pytest.mark.awkward)])
 def test_against_numpy(request, meshes, draws, function, case, values):
     if case.__module__.rpartition(".")[2] in COMPOSED and (values == "awkward") != meshes[0].size % 2:
         pytest.skip("left to other numbers of ranks")

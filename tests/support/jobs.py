@@ -14,6 +14,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 EMULATOR = ROOT / "tests/support/emulator"
+# A line for a script, after which a failing exit leaves the other ranks only a second to end by themselves.
+SHORT_GRACE = "from mpishard._comm.monitor import watchdog; watchdog._AFTER_FAILING_EXIT_SECONDS = 1"
 
 
 class Job(NamedTuple):
@@ -52,6 +54,11 @@ def launch(*arguments, ranks=3, env=None, cwd=None, seconds=90, signal_after_fir
 def run_script(folder, source, **options):
     (folder / "script.py").write_text(textwrap.dedent(source).lstrip("\n"))
     return launch("script.py", cwd=folder, **options)
+
+
+def slow(*values):
+    """A parametrized case that takes seconds, and is much like another. CI runs these too."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def line_of(folder, text, name="script.py"):
