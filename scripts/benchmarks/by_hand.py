@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import work
 from mpi4py import MPI
+from timing import Run, comm
 
-comm = MPI.COMM_WORLD
 rank, size = comm.rank, comm.size
 above, below = rank - 1 if rank else MPI.PROC_NULL, rank + 1 if rank < size - 1 else MPI.PROC_NULL
-Run = Callable[[], Any]
 
 
 class Piece(NamedTuple):
@@ -166,7 +165,8 @@ class ByHand:
     def vortex(self, a: Any) -> Run:
         return work.vortex(len(a), self.mine, lambda k, _: self.mine(k, 1), *self.transforms(a.shape))
 
-    fused_vortex = vortex
+    fused_vortex = fused_vortex_by_numpy = vortex
+    rfftn_by_numpy = rfftn
 
     def solve(self, a: Any) -> Run:
         diagonal, b = self.mine(2.5 + a), self.mine(a[::-1])

@@ -8,16 +8,15 @@ import sys
 import tempfile
 from collections.abc import Callable
 from typing import Any
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, patch
 
 import numpy as np
 import work
-from mpi4py import MPI
+from timing import Run, comm
 
 import mpishard as ms
 
-comm = MPI.COMM_WORLD
-Run = Callable[[], Any]
+without_ducc = patch("mpishard._device.line_transforms.ducc", lambda: None)
 
 
 class Global:
@@ -123,7 +122,8 @@ class Serial(SmallCalls):
 
     put_like = put
     stencil = Global.jacobi
-    fused_vortex = WithTransforms.vortex
+    fused_vortex = fused_vortex_by_numpy = WithTransforms.vortex
+    rfftn_by_numpy = WithTransforms.rfftn
 
     def whole(self, x: Any) -> Any:
         return x
@@ -170,6 +170,12 @@ class Mpishard(SmallCalls):
 
     def fused_vortex(self, a: Any) -> Run:
         return ms.fuse(self.vortex(a))
+
+    def rfftn_by_numpy(self, a: Any) -> Run:
+        return without_ducc(self.rfftn(a))
+
+    def fused_vortex_by_numpy(self, a: Any) -> Run:
+        return without_ducc(self.fused_vortex(a))
 
     def stencil(self, a: Any) -> Run:
         x, y = self.put(a, 0), self.put(a, 0)
@@ -292,7 +298,8 @@ class Mpi4pyFft:
         )
         return lambda: _Buffer(step(), result)
 
-    fused_vortex = vortex
+    fused_vortex = fused_vortex_by_numpy = vortex
+    rfftn_by_numpy = rfftn
 
 
 class _Buffer:

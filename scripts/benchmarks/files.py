@@ -17,11 +17,11 @@ import os
 import shutil
 import statistics
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from timing import on_root, timed
 
 import mpishard as ms
 from mpishard import io
@@ -44,24 +44,11 @@ def evict(path):
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def timed(mesh, work):
-    """The seconds until the last rank is done, and this rank's result."""
-    mesh.comm.Barrier()
-    start = time.perf_counter()
-    result = work()
-    seconds = time.perf_counter() - start
-    # Ranks that spin in MPI would slow the serial side down.
-    arrived = mesh.comm.Ibarrier()
-    while not arrived.Test():
-        time.sleep(0.002)
-    return max(mesh.comm.allgather(seconds)), result
-
-
 def save_and_load(mesh, path, save, load, expected, cold):
-    saving, _ = timed(mesh, save)
+    saving, _ = timed(save)
     if cold:
         evict(path)
-    loading, loaded = timed(mesh, load)
+    loading, loaded = timed(load)
     assert np.array_equal(getattr(loaded, "local", loaded), expected)
     if mesh.rank == 0:
         path.unlink()
@@ -82,7 +69,7 @@ def measure_formats(mesh, folder, args):
         for ending, label in itertools.product(ENDINGS, arrays):
             path, x = folder / f"array.{ending}", arrays[label]
             save = partial(io.save_checkpoint, path, {"x": x}) if ending == "checkpoint" else partial(io.save, path, x)
-            times.setdefault(f"{ending}, {label}", []).append([timed(mesh, save)[0] for _ in ("new", "again")])
+            times.setdefault(f"{ending}, {label}", []).append([timed(save)[0] for _ in ("new", "again")])
             if mesh.rank == 0:
                 remove(path)
     return times
@@ -98,7 +85,7 @@ def measure_appends(mesh, folder, args):
     step, times = ms.distribute(sample(mesh, args), mesh)[None], {}
     for _, ending in itertools.product(range(args.repeats), GROWING):
         append = partial(io.save, path := folder / f"steps.{ending}", step, append=True)
-        times.setdefault(ending, []).append([timed(mesh, append)[0] for _ in range(APPENDS)])
+        times.setdefault(ending, []).append([timed(append)[0] for _ in range(APPENDS)])
         if mesh.rank == 0:
             remove(path)
     return times
@@ -121,7 +108,7 @@ def report_formats(times):
 
 def measure(mesh, path, args):
     whole = sample(mesh, args)
-    serial = (partial(numpy_save, path, whole), partial(np.load, path)) if mesh.rank == 0 else (lambda: None,) * 2
+    serial = on_root(partial(numpy_save, path, whole)), on_root(partial(np.load, path))
     contenders = {"NumPy": (*serial, whole)}
     for label, axis in SPLITS.items():
         x = ms.distribute(whole, mesh, ms.Shard(axis))

@@ -2,16 +2,14 @@
 
 import argparse
 import statistics
-import time
+from functools import partial
 
 import numpy as np
 import scipy.ndimage
-from mpi4py import MPI
+from timing import on_root, show_heading, show_row, timed
 
 import mpishard as ms
 from mpishard.scipy import ndimage
-
-comm = MPI.COMM_WORLD
 
 # Each takes the module, and smooth noise, its upper third, that one's labels, their numbers, and displaced points.
 CASES = {
@@ -41,24 +39,6 @@ def volumes(side, axis):
     return [argparse.Namespace(**arrays, index=np.arange(1, count + 1)) for arrays in (whole, split)]
 
 
-def serial_seconds(call, whole):
-    """On rank 0, while the others sleep."""
-    start = time.perf_counter()
-    if comm.rank == 0:
-        call(scipy.ndimage, whole)
-    seconds, done = time.perf_counter() - start, comm.Ibarrier()
-    while not done.Test():
-        time.sleep(0.002)
-    return comm.bcast(seconds)
-
-
-def distributed_seconds(call, split):
-    comm.Barrier()
-    start = time.perf_counter()
-    call(ndimage, split)
-    return comm.allreduce(time.perf_counter() - start, MPI.MAX)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)} (default: all)")
@@ -67,16 +47,14 @@ def main():
     parser.add_argument("--quick", action="store_true", help="a small volume, only to see that it runs")
     args = parser.parse_args()
     whole, split = volumes(16 if args.quick else 192, args.axis)
-    if comm.rank == 0:
-        print("| function | SciPy, ms | mpishard, ms | ratio |\n| --- | ---: | ---: | ---: |")
+    show_heading("function", "SciPy, ms", "mpishard, ms", "ratio")
     for name in args.cases or CASES:
         call = CASES[name]
         assert np.allclose(call(ndimage, split).unshard(device="cpu"), call(scipy.ndimage, whole), 1e-12, 0), name
-        rounds = range(1 if args.quick else args.rounds)
-        times = [(serial_seconds(call, whole), distributed_seconds(call, split)) for _ in rounds]
+        runs = on_root(partial(call, scipy.ndimage, whole)), partial(call, ndimage, split)
+        times = [[timed(run)[0] for run in runs] for _ in range(1 if args.quick else args.rounds)]
         theirs, ours = map(statistics.median, zip(*times, strict=True))
-        if comm.rank == 0:
-            print(f"| `{name}` | {theirs * 1e3:.0f} | {ours * 1e3:.0f} | {ours / theirs:.2f} |", flush=True)
+        show_row(f"`{name}`", f"{theirs * 1e3:.0f}", f"{ours * 1e3:.0f}", f"{ours / theirs:.2f}")
 
 
 if __name__ == "__main__":

@@ -2,19 +2,17 @@
 
 import argparse
 import statistics
-import time
 import tracemalloc
 from contextlib import nullcontext
 from unittest.mock import patch
 
 import numpy as np
-from mpi4py import MPI
 from time_steps import STEPS, jacobi
+from timing import clock, comm, duration, show_heading, show_row
 
 import mpishard as ms
 from mpishard._fusion import machine_code
 
-comm = MPI.COMM_WORLD
 CHECKED_STEPS = 20
 
 
@@ -33,11 +31,10 @@ class Contender:
     def advance(self, count):
         """The slowest rank's seconds for a step. A fused step has finished when it returns."""
         with self.setting():
-            comm.Barrier()
-            start = time.perf_counter()
-            for _ in range(count):
-                self.state = self.step(*self.state)
-            return comm.allreduce(time.perf_counter() - start, MPI.MAX) / count
+            return clock(self._take_step, count)
+
+    def _take_step(self):
+        self.state = self.step(*self.state)
 
     def seconds_compiling(self):
         with ms.trace() as seen:
@@ -73,10 +70,8 @@ def race(name, step, count, shape, dtype, rounds):
         for each in (numpy, plain, strips, fused):
             each.times.append(each.advance(steps))
     base, *others = (statistics.median(each.times[2:]) for each in (numpy, plain, strips, fused))
-    ratios = " | ".join(f"{seconds / base:.2f}" for seconds in others)
-    row = f"| {name} | {base * 1e3:.3g} ms | {ratios} | {compiling:.2f} s | {fused.peak_shards():.2f} |"
-    if comm.rank == 0:
-        print(row, flush=True)
+    ratios = [f"{seconds / base:.2f}" for seconds in others]
+    show_row(name, duration(base), *ratios, f"{compiling:.2f} s", f"{max(0, fused.peak_shards()):.2f}")
 
 
 def main():
@@ -87,9 +82,7 @@ def main():
     parser.add_argument("--scale", type=float, default=1, help="multiply the number of elements by this")
     parser.add_argument("--quick", action="store_true", help="small arrays, only to see that it runs")
     args = parser.parse_args()
-    if comm.rank == 0:
-        print("| step | NumPy | unfused | strips | compiled | longest compiling | peak, in shards |")
-        print("| --- |" + " ---: |" * 6)
+    show_heading("step", "NumPy", "unfused", "fused, no compiler", "fused", "longest compiling", "peak, in shards")
     for name in args.steps or cases:
         step, count, shape, dtype = cases[name]
         factor = (0.02 if args.quick else args.scale) ** (1 / len(shape))

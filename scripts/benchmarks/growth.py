@@ -7,8 +7,8 @@ import argparse
 import tracemalloc
 
 import numpy as np
-from contenders import Mpishard, comm
-from race import clock
+from contenders import Mpishard
+from timing import clock, comm, show_heading, show_row
 from work import Case
 
 from mpishard._device import pool
@@ -35,23 +35,21 @@ def measure(case: Case, factor: int, rounds: int) -> tuple[float, float]:
     run()
     peak = max(comm.allgather(tracemalloc.get_traced_memory()[1]))
     tracemalloc.stop()
-    return float(np.median([clock(run, 1, int) for _ in range(rounds)])), peak / shard_bytes
+    return float(np.median([clock(run) for _ in range(rounds)])), peak / shard_bytes
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="tiny inputs, only to see that it runs")
     quick = parser.parse_args().quick
-    lines = ["| case | input, MiB | time grows | peak memory grows | peak, in shards |", "| --- |" + " ---: |" * 4]
+    show_heading("case", "input, MiB", "time grows", "peak memory grows", "peak, in shards")
     for name, case in CASES.items():
         case = case.shrunk() if quick else case
         (short, small), (long, large) = (measure(case, factor, 1 if quick else 7) for factor in (1, 10))
         mib = np.prod(case.shape) * 8 / 2**20
-        lines.append(
-            f"| {name} | {mib:.0f} to {10 * mib:.0f} | {long / short:.1f} | {10 * large / small:.1f} | {large:.2f} |"
+        show_row(
+            name, f"{mib:.0f} to {10 * mib:.0f}", f"{long / short:.1f}", f"{10 * large / small:.1f}", f"{large:.2f}"
         )
-    if comm.rank == 0:
-        print("\n".join(lines))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ growth of a rank's peak resident size during a load (Linux only), in shards. Sav
 
 import argparse
 import os
-import re
 import statistics
 import tempfile
 from functools import partial
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import netCDF4
 import numpy as np
-from files import timed
+from timing import on_root, resident, show, timed
 
 import mpishard as ms
 from mpishard import io
@@ -51,23 +50,19 @@ def serial_load(path):
         return file["t"][:]
 
 
-def resident(field):
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
-
-def on_root(mesh, work):
-    return timed(mesh, work if mesh.rank == 0 else lambda: None)[0]
+def seconds_on_root(work):
+    return timed(on_root(work))[0]
 
 
 def race_loads(mesh, path, step, repeats):
     contenders = {"load": lambda: io.load(path, "t").local, "load_dataset": lambda: io.load_dataset(path).t.data.local}
     serial, seconds, shards = [], {label: [] for label in contenders}, dict.fromkeys(contenders, 0)
     for repeat in range(repeats + 1):  # the first imports the libraries
-        serial.append(on_root(mesh, partial(serial_load, path)))
+        serial.append(seconds_on_root(partial(serial_load, path)))
         for label, load in contenders.items():
             Path("/proc/self/clear_refs").write_text("5")  # resets this process's peak
             before = resident("VmRSS")
-            took, local = timed(mesh, load)
+            took, local = timed(load)
             growth = max(mesh.comm.allgather(resident("VmHWM") - before)) / max(mesh.comm.allgather(local.nbytes))
             assert (local[-1:] == step).all()
             del local
@@ -80,16 +75,16 @@ def race_saves(mesh, path, whole, repeats):
     x, ours, serial = ms.distribute(np.ascontiguousarray(whole) if mesh.rank == 0 else None, mesh), [], []
     whole = ms.gather(x)
     for _ in range(repeats):
-        serial.append(on_root(mesh, partial(serial_save, path, whole, "contiguous")))
-        on_root(mesh, path.unlink)
-        ours.append(timed(mesh, partial(io.save, path, x, "t", dims=DIMS))[0])
-        on_root(mesh, path.unlink)
+        serial.append(seconds_on_root(partial(serial_save, path, whole, "contiguous")))
+        seconds_on_root(path.unlink)
+        ours.append(timed(partial(io.save, path, x, "t", dims=DIMS))[0])
+        seconds_on_root(path.unlink)
     return "save", min(ours), min(serial), ""
 
 
 def time_appends(mesh, path, step, count):
     x = ms.distribute(step, mesh)
-    seconds = [timed(mesh, partial(io.save, path, x, "t", dims=DIMS, append=True))[0] for _ in range(count)]
+    seconds = [timed(partial(io.save, path, x, "t", dims=DIMS, append=True))[0] for _ in range(count)]
     early, late = (1000 * statistics.median(part) for part in (seconds[1:11], seconds[-10:]))
     return f"appending 1 MiB: {early:.1f} ms for steps 2 to 11, {late:.1f} ms for the last ten of {count} (medians)"
 
@@ -108,20 +103,19 @@ def main():
     path = Path(mesh.comm.bcast(scratch and scratch.name)) / "field.nc"
     step = np.random.default_rng(0).integers(1000, 1200, STEP).astype("f4") / 4
     whole = np.broadcast_to(step, (mib, *STEP))
-    say = partial(print, flush=True) if mesh.rank == 0 else lambda line: None
 
     def report(kind, label, ours, serial, shards):
-        say(f"{kind:13}{label:14}{ours:8.3f}{serial:11.3f}{ours / serial:8.2f}{shards:>8}")
+        show(f"{kind:13}{label:14}{ours:8.3f}{serial:11.3f}{ours / serial:8.2f}{shards:>8}")
 
-    say(f"{mib} MiB of float32, {mesh.size} ranks\n{'':27}{'best s':>8}{'netCDF4 s':>11}{'ratio':>8}{'shards':>8}")
+    show(f"{mib} MiB of float32, {mesh.size} ranks\n{'':27}{'best s':>8}{'netCDF4 s':>11}{'ratio':>8}{'shards':>8}")
     for kind in (kind for kind in KINDS if args.only in (None, kind)):
-        on_root(mesh, partial(serial_save, path, whole, kind))
+        seconds_on_root(partial(serial_save, path, whole, kind))
         for row in race_loads(mesh, path, step, repeats):
             report(kind, *row)
-        on_root(mesh, path.unlink)
+        seconds_on_root(path.unlink)
     if args.only in (None, "writing"):
         report("contiguous", *race_saves(mesh, path, whole, repeats))
-        say(time_appends(mesh, path, step, appends))
+        show(time_appends(mesh, path, step, appends))
     if mesh.rank == 0:
         scratch.cleanup()
 

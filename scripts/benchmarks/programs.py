@@ -7,7 +7,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from files import timed
+from timing import show_heading, show_row, timed
 
 import mpishard as ms
 
@@ -40,7 +40,7 @@ def turn(name, size, parent):
         folders = [Path(mesh.comm.bcast(own), way) for way in WAYS]
         for folder in folders:
             folder.mkdir(exist_ok=True)
-        times = [timed(mesh, partial(run, name, size, folder))[0] for folder in folders]
+        times = [timed(partial(run, name, size, folder))[0] for folder in folders]
         for folder in folders[1:]:
             whole_programs.assert_same_results(folder, folders[0])
         mesh.comm.Barrier()
@@ -54,13 +54,12 @@ def main():
     parser.add_argument("--folder", type=Path, default=Path(), help="where to write; every rank must see it")
     parser.add_argument("--quick", action="store_true", help="one tiny program, only to see that it runs")
     args = parser.parse_args()
-    show = print if mesh.rank == 0 else str
-    show("| program | size | serial | over serial | fused, over serial |\n| --- | ---: | ---: | ---: | ---: |")
+    show_heading("program", "size", "serial", "over serial", "fused, over serial")
     for name in ["reaction"] if args.quick else args.cases or SIZES:
         size = 24 if args.quick else SIZES[name]
         turns = [turn(name, size, args.folder.resolve()) for _ in range(1 if args.quick else args.rounds)]
         serial, plain, fused = map(statistics.median, zip(*turns, strict=True))
-        show(f"| {name} | {size:,} | {serial:.2f} s | {plain / serial:.2f} | {fused / serial:.2f} |")
+        show_row(name, f"{size:,}", f"{serial:.2f} s", f"{plain / serial:.2f}", f"{fused / serial:.2f}")
 
 
 if __name__ == "__main__":

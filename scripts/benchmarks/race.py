@@ -11,35 +11,22 @@ import contextlib
 import gc
 import importlib
 import math
-import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from by_hand import ByHand, Copy, Reusing
-from contenders import PEERS, Mpishard, PlainCupy, Run, Serial
+from contenders import PEERS, Mpishard, PlainCupy, Serial
 from mpi4py import MPI
+from timing import ROUND_SECONDS, Run, clock, comm, duration, on_root, ratios, show, show_heading, show_row
 from work import CASES, ON_ONE_GPU, Case
 
 from mpishard._device import pool
 
-comm = MPI.COMM_WORLD
-ROUND_SECONDS = 0.02  # short calls are repeated for this long
 MOST_SECONDS = 5  # for one contender in one case, after which it sits out
 ON_GPU = ["add_tiny", "sum_tiny", "expr", "unshard0", "unshard1", "reshard", "jacobi", "matmul", "rfftn"]
 PLAIN_CUPY = "plain CuPy (target: 1.05)"
 Times = dict[str, float | str]  # seconds, or why there are none
-
-
-def clock(run: Run, calls: int, wait: Callable[[], object]) -> float:
-    wait()
-    comm.Barrier()
-    start = time.perf_counter()
-    for _ in range(calls):
-        run()
-    wait()
-    return comm.allreduce(time.perf_counter() - start, MPI.MAX) / calls
 
 
 def is_right(contender: Any, case: Case, result: Any, expected: Any) -> bool:
@@ -61,7 +48,7 @@ def race(contenders: dict[str, Any], case: Case, rounds: int, wait: Callable[[],
     if case.kind in Serial.only_moves_data:
         serial = None  # its copy of the input would crowd the largest cases
     is_timed = serial is not None and PLAIN_CUPY not in contenders
-    runs: dict[str, Run] = {"NumPy": serial if comm.rank == 0 else int} if is_timed else {}
+    runs: dict[str, Run] = {"NumPy": on_root(serial)} if is_timed else {}
     results: Times = {}
     for name, contender in contenders.items():
         if prepare := getattr(contender, case.kind, None):
@@ -89,39 +76,6 @@ def race(contenders: dict[str, Any], case: Case, rounds: int, wait: Callable[[],
     return results | {name: float(np.median(seconds)) / iterations for name, seconds in times.items()}
 
 
-def row(name: str, times: Times, others: list[str]) -> str:
-    ours = float(times["mpishard"])
-    cells = [times.get(other, "") for other in others]
-    ratios = [cell if isinstance(cell, str) else f"{ours / cell:.{2 if ours / cell > 0.095 else 3}f}" for cell in cells]
-    duration = f"{ours * 1e6:.3g} µs" if ours < 0.9995e-3 else f"{ours * 1e3:.{3 if ours < 0.9995 else 4}g} ms"
-    return f"| {name:18} | {duration:>8} |" + "".join(
-        f" {r:>{max(len(o), 5)}} |" for r, o in zip(ratios, others, strict=True)
-    )
-
-
-def draw(results: dict[str, Times], others: list[str], title: str, path: str) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(8, 1.5 + 0.22 * len(results)), layout="constrained")
-    axes = figure.subplots()
-    for other, marker in zip(others, "osx|^vDP", strict=False):
-        found = {
-            name: times[other] / times["mpishard"]
-            for name, times in results.items()
-            if isinstance(times.get(other), float)
-        }
-        axes.scatter(
-            list(found.values()), [list(results).index(name) for name in found], 22, marker=marker, label=other
-        )
-    axes.axvline(1, color="black")
-    axes.set(xscale="log", xlabel="time ÷ mpishard's (right of the line: slower than mpishard)", title=title)
-    axes.set_yticks(range(len(results)), list(results))
-    axes.set_ylim(len(results), -1)
-    axes.grid(alpha=0.25)
-    figure.legend(loc="outside lower center", ncols=len(others), frameon=False, columnspacing=0.6, handletextpad=0)
-    figure.savefig(path, dpi=100)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", help=f"default: all of {', '.join(CASES)}")
@@ -146,22 +100,17 @@ def main() -> None:
     if xp is not np and comm.size == 1:
         contenders, others, default_cases = {"mpishard": ours, PLAIN_CUPY: PlainCupy()}, [PLAIN_CUPY], ON_ONE_GPU
     title = f"{comm.size} ranks, {args.device}, {MPI.get_vendor()[0]} {'.'.join(map(str, MPI.get_vendor()[1]))}"
-    out = sys.stdout if comm.rank == 0 else None
-
-    def show(line: str) -> None:
-        if out:
-            print(line, flush=True)
-
     show(f"{title}: mpishard's time, and that divided by each other's\n")
-    show(f"| {'case':18} | mpishard |" + "".join(f" {other:>5} |" for other in others))
-    show("| --- |" + " ---: |" * (len(others) + 1))
-    results = {}
+    show_heading("case", "mpishard", *others)
+    charted = {}
     for name in args.cases or default_cases:
         case = (CASES | ON_ONE_GPU)[name]
-        results[name] = race(contenders, case.shrunk() if args.quick else case, 1 if args.quick else args.rounds, wait)
-        show(row(name, results[name], others))
-    if args.chart and out:
-        draw(results, others, title, args.chart)
+        times = race(contenders, case.shrunk() if args.quick else case, 1 if args.quick else args.rounds, wait)
+        ours = times["mpishard"]
+        show_row(name, duration(ours), *ratios(ours, [times.get(other, "") for other in others]))
+        charted[name] = {other: ours / times[other] for other in others if isinstance(times.get(other), float)}
+    if args.chart and comm.rank == 0:
+        importlib.import_module("chart").draw(charted, title, args.chart)
 
 
 if __name__ == "__main__":

@@ -3,15 +3,12 @@
 import argparse
 import math
 import statistics
-import time
 
 import numpy as np
-from mpi4py import MPI
+from timing import ROUND_SECONDS, clock, show_heading, show_row
 
 import mpishard as ms
 
-comm = MPI.COMM_WORLD
-ROUND_SECONDS = 0.02  # short calls are repeated for this long
 SIZES = [10**2, 10**4, 10**5, 10**6, 10**7]
 
 
@@ -35,14 +32,9 @@ CASES = {
 }
 
 
-def clock(call, x, count, reproducible):
-    """The slowest rank's seconds for a call."""
+def seconds(call, x, count, reproducible):
     with ms.options(reproducible=reproducible):
-        comm.Barrier()
-        start = time.perf_counter()
-        for _ in range(count):
-            call(x)
-        return comm.allreduce(time.perf_counter() - start, MPI.MAX) / count
+        return clock(lambda: call(x), count)
 
 
 def race(make, call, size, rounds):
@@ -51,8 +43,8 @@ def race(make, call, size, rounds):
     with ms.options(reproducible=True):
         assert np.array_equal(call(x), call(copies)), "the layout changes the bits"
     assert np.allclose(call(x), call(whole), 1e-3, 1e-6)
-    counts = [math.ceil(ROUND_SECONDS / clock(call, x, 1, way)) if rounds > 1 else 1 for way in (False, True)]
-    times = [[clock(call, x, counts[way], way) for way in (False, True)] for _ in range(rounds)]
+    counts = [math.ceil(ROUND_SECONDS / seconds(call, x, 1, way)) if rounds > 1 else 1 for way in (False, True)]
+    times = [[seconds(call, x, counts[way], way) for way in (False, True)] for _ in range(rounds)]
     plain, reproducible = map(statistics.median, zip(*times, strict=True))
     return f"{reproducible / plain:.1f}"
 
@@ -63,13 +55,9 @@ def main():
     parser.add_argument("--quick", action="store_true", help="small arrays, only to see that it runs")
     args = parser.parse_args()
     sizes = SIZES[:1] if args.quick else SIZES
-    if comm.rank == 0:
-        print(f"| elements | {' | '.join(f'{size:,}' for size in sizes)} |")
-        print("| --- |" + " ---: |" * len(sizes))
+    show_heading("elements", *(f"{size:,}" for size in sizes))
     for name in args.cases or CASES:
-        ratios = [race(*CASES[name], size, 1 if args.quick else 7) for size in sizes]
-        if comm.rank == 0:
-            print(f"| {name} | {' | '.join(ratios)} |", flush=True)
+        show_row(name, *(race(*CASES[name], size, 1 if args.quick else 7) for size in sizes))
 
 
 if __name__ == "__main__":

@@ -3,16 +3,14 @@
 import argparse
 import math
 import statistics
-import time
 
 import numpy as np
 import scipy
-from mpi4py import MPI
+from timing import clock, comm, on_root, show_heading, show_row
 
 import mpishard as ms
 import mpishard.scipy
 
-comm = MPI.COMM_WORLD
 TAPS = scipy.signal.firwin(1001, 0.1)
 BLUR = np.outer(np.hanning(33), np.hanning(33))
 B, A = scipy.signal.butter(4, 0.1)
@@ -63,23 +61,15 @@ CASES = {
 }
 
 
-def clock(call):
-    """The slowest rank's seconds, and this rank's result."""
-    comm.Barrier()
-    start = time.perf_counter()
-    result = call()
-    return comm.allreduce(time.perf_counter() - start, MPI.MAX), result
-
-
 def race(ndim, call, size, rounds):
     whole = np.random.default_rng(0).normal(size=(math.isqrt(size),) * 2 if ndim == 2 else size)
     x = ms.distribute(whole, root=None)
-    ways = (lambda: call(scipy, whole) if comm.rank == 0 else None), (lambda: call(mpishard.scipy, x))
+    ways = on_root(lambda: call(scipy, whole)), lambda: call(mpishard.scipy, x)
     expected, found = (way() for way in ways)
     found = found.gather() if isinstance(found, ms.DistArray) else found
     if comm.rank == 0:
         assert abs(found - expected).max() <= 1e-5 * abs(expected).max(), "the results differ"
-    times = [[clock(way)[0] for way in ways] for _ in range(rounds)]
+    times = [[clock(way) for way in ways] for _ in range(rounds)]
     return statistics.median(serial for serial, _ in times), statistics.median(ours / serial for serial, ours in times)
 
 
@@ -90,13 +80,11 @@ def main():
     parser.add_argument("--quick", action="store_true", help="small arrays, only to see that it runs")
     args = parser.parse_args()
     size, rounds = (1 << 12, 1) if args.quick else (1 << 22, args.rounds)
-    if comm.rank == 0:
-        print(f"| {size:,} values | SciPy, ms | {comm.size} ranks over SciPy |\n| --- | ---: | ---: |")
+    show_heading(f"{size:,} values", "SciPy, ms", f"{comm.size} ranks over SciPy")
     for name, case in CASES.items():
         if name.startswith(tuple(args.cases) or ""):
             seconds, ratio = race(*case, size, rounds)
-            if comm.rank == 0:
-                print(f"| {name} | {1e3 * seconds:.0f} | {ratio:.2f} |", flush=True)
+            show_row(name, f"{1e3 * seconds:.0f}", f"{ratio:.2f}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ mpishard starts and ends with an array split by rows. Its result is checked firs
 """
 
 import argparse
-import statistics
 import tracemalloc
 from functools import partial
 from unittest.mock import patch
@@ -13,12 +12,10 @@ import numpy as np
 import numpy.linalg as la
 import scalapack
 from mpi4py import MPI
-from race import clock
+from timing import comm, duration, in_turns, on_root, ratios, show_heading, show_row
 
 import mpishard as ms
 from mpishard._settings import settings
-
-comm = MPI.COMM_WORLD
 
 
 def general(n):
@@ -71,12 +68,10 @@ def race(name, scale, peer, rounds, with_serial):
     if peer and hasattr(peer, name):
         runs["ScaLAPACK"] = peer.prepare(name, whole)
     if with_serial:
-        runs["NumPy"] = partial(call, whole) if comm.rank == 0 else int
-    turns = [{who: clock(run, 1, int) for who, run in runs.items()} for _ in range(rounds)]
-    seconds = {who: statistics.median(turn[who] for turn in turns) for who in runs}
-    ratios = [f"{seconds['mpishard'] / seconds[who]:.2f}" if who in runs else "" for who in ("ScaLAPACK", "NumPy")]
-    cells = [name, size, f"{seconds['mpishard']:.3g} s", *ratios, *(f"{n:.1f}" for n in costs(runs["mpishard"], a))]
-    return f"| {' | '.join(map(str, cells))} |"
+        runs["NumPy"] = on_root(partial(call, whole))
+    times = in_turns(runs, rounds)
+    ours, theirs = times["mpishard"], [times.get(who, "") for who in ("ScaLAPACK", "NumPy")]
+    show_row(name, size, duration(ours), *ratios(ours, theirs), *(f"{n:.1f}" for n in costs(runs["mpishard"], a)))
 
 
 def main():
@@ -88,13 +83,11 @@ def main():
     parser.add_argument("--quick", action="store_true", help="small inputs, only to see that it runs")
     args = parser.parse_args()
     peer = scalapack.Scalapack() if scalapack.LIBRARY.exists() else None
-    show = partial(print, flush=True) if comm.rank == 0 else str
-    show("| case | size | mpishard | over ScaLAPACK | over NumPy | peak, in shards | sent, in shards |")
-    show("| --- |" + " ---: |" * 6)
+    show_heading("case", "size", "mpishard", "over ScaLAPACK", "over NumPy", "peak, in shards", "sent, in shards")
     scale, rounds = (0.01, 1) if args.quick else (args.scale, args.rounds)
     with ms.options(gather_limit=0):
         for name in args.cases or CASES:
-            show(race(name, scale, peer, rounds, not args.no_serial))
+            race(name, scale, peer, rounds, not args.no_serial)
 
 
 if __name__ == "__main__":

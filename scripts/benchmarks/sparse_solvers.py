@@ -7,16 +7,14 @@ import argparse
 import functools
 import importlib.util
 import statistics
-import time
 
 import numpy as np
 import scipy.sparse.linalg
-from mpi4py import MPI
+from timing import clock, on_root, show_heading, show_row
 
 import mpishard as ms
 from mpishard.scipy import sparse
 
-comm = MPI.COMM_WORLD
 PRODUCTS, STEPS = 4, 20  # in one timing
 
 
@@ -115,14 +113,6 @@ def with_petsc(call, matrix, b):
     return run
 
 
-def clock(run):
-    """The slowest rank's seconds."""
-    comm.Barrier()
-    start = time.perf_counter()
-    run()
-    return comm.allreduce(time.perf_counter() - start, MPI.MAX)
-
-
 def race(make, size, call, petsc_call, rounds):
     """Our seconds, and for each peer the median of our time over its time in the same round."""
     whole = make(size)
@@ -134,7 +124,7 @@ def race(make, size, call, petsc_call, rounds):
     expected = call(scipy.sparse, whole, b)
     assert np.allclose(call(sparse, matrix, our_b).unshard(device="cpu"), expected), "ours differs from SciPy"
     assert "PETSc" not in runs or np.allclose(runs["PETSc"](), expected[our_b.local_slices]), "PETSc differs from SciPy"
-    runs["SciPy"] = lambda: comm.rank == 0 and call(scipy.sparse, whole, b)
+    runs["SciPy"] = on_root(lambda: call(scipy.sparse, whole, b))
     times = [{name: clock(run) for name, run in runs.items()} for _ in range(rounds)]
     ratios = {name: statistics.median(each["ours"] / each[name] for each in times) for name in runs}
     return statistics.median(each["ours"] for each in times), ratios
@@ -146,14 +136,12 @@ def main():
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--quick", action="store_true", help="small matrices, only to see that it runs")
     args = parser.parse_args()
-    if comm.rank == 0:
-        print("| case | ms | over PETSc | over serial SciPy |\n| --- | ---: | ---: | ---: |")
+    show_heading("case", "ms", "over PETSc", "over serial SciPy")
     for name in args.cases or CASES:
         make, size, *calls = CASES[name]
         seconds, ratios = race(make, 8 if args.quick else size, *calls, 1 if args.quick else args.rounds)
         cells = [f"{ratios[peer]:.2f}" if peer in ratios else "" for peer in ("PETSc", "SciPy")]
-        if comm.rank == 0:
-            print(f"| {name} | {1000 * seconds:.3g} | {' | '.join(cells)} |", flush=True)
+        show_row(name, f"{1000 * seconds:.3g}", *cells)
 
 
 if __name__ == "__main__":

@@ -10,21 +10,16 @@ once: that shows how well the machine's cores scale.
 
 import argparse
 import os
-import re
 import statistics
 import tempfile
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from files import timed
+from timing import on_root, resident, timed
 
 import mpishard as ms
 import mpishard.numpy as dnp
-
-
-def resident(field):
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def shards_taken(mesh, load):
@@ -41,10 +36,6 @@ def numpy_savetxt(path, whole, fmt):
         os.fsync(file.fileno())
 
 
-def on_root(mesh, work):
-    return work if mesh.rank == 0 else lambda: None
-
-
 def measure(mesh, folder, args):
     table, ours, theirs = (folder / f"{name}.txt" for name in ("table", "ours", "theirs"))
     x = dnp.random.default_rng(0).standard_normal((args.rows, args.columns), mesh=mesh)
@@ -52,17 +43,17 @@ def measure(mesh, folder, args):
     shards = shards_taken(mesh, load := partial(dnp.loadtxt, table, ndmin=2, mesh=mesh))
     part = x[::10].copy()
     contenders = {
-        "loadtxt": (on_root(mesh, partial(np.loadtxt, table)), load),
-        "at best": (on_root(mesh, partial(np.loadtxt, table)), partial(np.loadtxt, table, max_rows=len(x.local))),
+        "loadtxt": (on_root(partial(np.loadtxt, table)), load),
+        "at best": (on_root(partial(np.loadtxt, table)), partial(np.loadtxt, table, max_rows=len(x.local))),
         "savetxt": (
-            on_root(mesh, partial(numpy_savetxt, theirs, part.gather(), args.fmt)),
+            on_root(partial(numpy_savetxt, theirs, part.gather(), args.fmt)),
             partial(np.savetxt, ours, part, args.fmt),
         ),
     }
     times = {name: [] for name in contenders}
     for _ in range(args.repeats):
         for name, pair in contenders.items():
-            times[name].append([timed(mesh, work)[0] for work in pair])
+            times[name].append([timed(work)[0] for work in pair])
     loaded = load()[::10].gather()
     if mesh.rank == 0:
         assert ours.read_bytes() == theirs.read_bytes()

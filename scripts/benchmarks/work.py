@@ -51,6 +51,7 @@ CASES = {
     "rfftn": Case("rfftn", (192, 192, 192)),
     "rfftn_uneven": Case("rfftn", (175, 189, 200)),
     "rfftn_box": Case("rfftn", (160, 200, 216)),
+    "rfftn_box_numpy": Case("rfftn_by_numpy", (160, 200, 216)),
     "fft_long": Case("complex_vector", (1 << 22,)),
     "rfft_long": Case("real_vector", (6_000_000,)),
     "fft_prime": Case("complex_vector", (1_000_003,)),
@@ -58,6 +59,7 @@ CASES = {
     "conjugate_gradient": Case("solve", (4_000_000,)),
     "taylor_green": Case("vortex", (96, 96, 96)),
     "taylor_green_fused": Case("fused_vortex", (96, 96, 96)),
+    "taylor_green_fused_numpy": Case("fused_vortex_by_numpy", (96, 96, 96)),
     "new_slices": Case("slices", (3000, 3000)),
 }
 # For one rank against plain CuPy: large enough that a call's kernels outlast its Python.
