@@ -42,8 +42,8 @@ class NumpyMethods(Operators):
         where: Operand = True,
     ) -> Any:
         """As `numpy.ndarray.sum`. Collective."""
-        if dtype is out is None and keepdims is False and initial is NO_VALUE and where is True:
-            return IMPLEMENTATIONS[PLAIN_REDUCTION]("sum", np.add, self, axis)
+        if dtype is out is None and type(keepdims) is bool and initial is NO_VALUE and where is True:
+            return IMPLEMENTATIONS[PLAIN_REDUCTION]("sum", np.add, self, axis, keepdims)
         return dispatch(np.sum, self, axis, dtype, out, keepdims, initial, where)
 
     def prod(
@@ -62,16 +62,16 @@ class NumpyMethods(Operators):
         self, axis: Axes = None, out: Out = None, keepdims: bool = False, initial: Any = NO_VALUE, where: Operand = True
     ) -> Any:
         """As `numpy.ndarray.min`. Collective."""
-        if out is None and keepdims is False and initial is NO_VALUE and where is True:
-            return IMPLEMENTATIONS[PLAIN_REDUCTION]("min", np.minimum, self, axis)
+        if out is None and type(keepdims) is bool and initial is NO_VALUE and where is True:
+            return IMPLEMENTATIONS[PLAIN_REDUCTION]("min", np.minimum, self, axis, keepdims)
         return dispatch(np.min, self, axis, out, keepdims, initial, where)
 
     def max(
         self, axis: Axes = None, out: Out = None, keepdims: bool = False, initial: Any = NO_VALUE, where: Operand = True
     ) -> Any:
         """As `numpy.ndarray.max`. Collective."""
-        if out is None and keepdims is False and initial is NO_VALUE and where is True:
-            return IMPLEMENTATIONS[PLAIN_REDUCTION]("max", np.maximum, self, axis)
+        if out is None and type(keepdims) is bool and initial is NO_VALUE and where is True:
+            return IMPLEMENTATIONS[PLAIN_REDUCTION]("max", np.maximum, self, axis, keepdims)
         return dispatch(np.max, self, axis, out, keepdims, initial, where)
 
     def argmin(self, axis: int | None = None, out: Out = None, *, keepdims: bool = False) -> Any:

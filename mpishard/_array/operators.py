@@ -23,11 +23,36 @@ ORDINARY: set[type] = set()  # DistArray itself, which is defined later: not its
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor")
 _FEW_ELEMENTS = 1 << 14
 _new = object.__new__
+_UNARY_SALTS = {
+    each: number_of_operation(each.__name__)
+    for each in vars(np).values()
+    if isinstance(each, np.ufunc) and each.nin == each.nout == 1
+}
 Method = Callable[[Any, Any], Any]
 
 
 def _declines(other: object) -> bool:
     return getattr(other, "__array_ufunc__", True) is None
+
+
+def _is_row_of(vector: Any, x: Any) -> bool:
+    """As a bias or a gain is: it broadcasts against every block of `x` just as it does against the whole."""
+    layout = x._layout
+    if not (vector.ndim == 1 and layout._is_plain and not layout._owned and x._mesh._is_addressable):
+        return False
+    return len(vector) == layout._shape[-1] and not layout._splits[-1].mesh_axes and vector.dtype.kind in "biufc"
+
+
+def call_unary(ufunc: np.ufunc, x: Any) -> Any:
+    """`apply_ufunc` on one array; a small one needs no alignment, and takes a short way."""
+    kind, layout, mesh = type(x), x._layout, x._mesh
+    is_small = layout._plain_size < _FEW_ELEMENTS and mesh._is_addressable
+    if not (is_small and kind in ORDINARY and not WATCHED and (salt := _UNARY_SALTS.get(ufunc)) is not None):
+        return apply_ufunc(ufunc, "__call__", x)
+    result = _new(kind)
+    result._local, result._layout, result._mesh = ufunc(x._local), layout, mesh
+    result._origin, result._history = x._origin, hash((salt, x._history, 0))
+    return result
 
 
 def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
@@ -36,8 +61,10 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
 
     def with_any(self: Any, other: Any) -> Any:
         layout, origin, options = self._layout, self._origin, settings()
-        if is_number := type(other) in NUMBERS and other == other and not options.debug:
+        if is_plain := type(other) in NUMBERS and other == other and not options.debug:
             rest = hash(other)
+        elif is_plain := type(other) is np.ndarray and _is_row_of(other, self) and not options.debug:
+            rest = 0
         elif isinstance(other, Tracked) and not reflected:
             origin, rest = joint_origin(origin, other._origin), other._history
             if other._layout is not layout or other._mesh is not self._mesh:
@@ -52,7 +79,7 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
         ):
             inputs = (other, self) if reflected else (self, other)
             return within_call(name, origin, self._history, rest, IMPLEMENTATIONS[np.ufunc], ufunc, "__call__", *inputs)
-        result, call, operand = _new(type(self)), loops[type(local)], other if is_number else other._local
+        result, call, operand = _new(type(self)), loops[type(local)], other if is_plain else other._local
         result._local = call(operand, local) if reflected else call(local, operand)
         result._layout, result._mesh = layout, self._mesh
         result._origin, result._history = origin, hash((salt, self._history, rest))
@@ -137,7 +164,7 @@ def _general(ufunc: np.ufunc, reflected: bool = False) -> Method:
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
     def operator_method(self: Any) -> Any:
-        return apply_ufunc(ufunc, "__call__", self)
+        return call_unary(ufunc, self)
 
     return operator_method
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from mpishard._array.known_callers import ITERATIONS, HiddenFromIndexing
 from mpishard._array.methods import NumpyMethods
+from mpishard._array.operators import call_unary
 from mpishard._array.registry import IMPLEMENTATIONS, apply_ufunc, dispatch
 from mpishard._device.arrays import array_types
 
@@ -92,6 +93,8 @@ class Protocols(NumpyMethods):
         return format(self[()], spec) if spec and not self.shape else object.__format__(self, spec)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if len(inputs) == 1 and method == "__call__" and not kwargs:
+            return call_unary(ufunc, self)
         for operand in (*inputs, *kwargs.get("out", ())):
             if hasattr(operand, "__array_ufunc__") and not _is_known(type(operand)):
                 return NotImplemented

@@ -13,7 +13,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Keyed by the NumPy function, ndarray method or operator that the entry stands for.
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
-PLAIN_REDUCTION = "a sum or an extreme that is given only an axis"
+PLAIN_REDUCTION = "a sum or an extreme that is given only an axis and keepdims"
 PAIR = "an operator on two DistArrays"
 FALLBACK = "any function without a distributed form"
 

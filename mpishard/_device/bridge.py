@@ -213,10 +213,10 @@ def reduce_all(ufunc: np.ufunc, block: Array) -> Any:
 
 
 def reduce_along(ufunc: np.ufunc, block: Array, axis: int, shape: Shape) -> Array:
-    """`ufunc.reduce(block, axis)`, which has this shape, in C order."""
-    return packed(
-        ufunc.reduce(block, axis) if type(block) is np.ndarray else reduce(ufunc, block, (axis,)).reshape(shape)
-    )
+    """`ufunc.reduce(block, axis)` in C order, and in this shape, which may keep the axis."""
+    if type(block) is np.ndarray:
+        return packed(ufunc.reduce(block, axis, keepdims=len(shape) == block.ndim))
+    return packed(reduce(ufunc, block, (axis,)).reshape(shape))
 
 
 def vector_product(product: Callable[[Array, Array], Any], first: Array, second: Array) -> Any:

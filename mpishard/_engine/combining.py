@@ -82,10 +82,12 @@ def reduce_scalars(
     mesh: DeviceMesh, mesh_axes: tuple[int, ...], value: Any, combine: np.ufunc, about: object, call: Call | None = None
 ) -> Any:
     """`all_reduce` for one NumPy scalar from each rank. The commonest need no array, which takes half the time."""
-    if mesh_axes and type(value) is np.float64 and combine is np.add:
+    if not mesh_axes:
+        return value
+    if type(value) is np.float64 and combine is np.add:
         with mesh._comms.step(about, call=call):
             return np.float64(mesh._comms.along(mesh_axes).sum_of(8, value)[0])
-    if mesh_axes and (short_way := _FOR_SCALARS.get((combine, value.dtype))):
+    if short_way := _FOR_SCALARS.get((combine, value.dtype)):
         with mesh._comms.step(about, value.dtype, call=call):
             return short_way(mesh._comms.along(mesh_axes), value)
     total = np.array(value)

@@ -12,7 +12,7 @@ from mpishard._fusion.pending import WAITING, Pending, PendingView, waiting
 from mpishard._fusion.trees import leaves_of
 
 # In elements of a block. Below these, recording a tree costs more than it saves.
-SMALLEST_COMPILED = 1 << 18
+SMALLEST_COMPILED = 200_000
 SMALLEST_IN_STRIPS = 1 << 20
 SMALLEST_ON_GPU = 1 << 14  # where an unfused call costs about as much Python as recording it
 SHORTEST_ROLLED_RUN = 64  # a roll cuts each run in two, and the other operations' loops with it

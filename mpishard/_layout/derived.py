@@ -161,6 +161,7 @@ def _next_seam(layout: Layout, axis: int, shape: Shape) -> int:
     return next(later for later in range(axis + 1, len(layout._shape) + 1) if math.prod(layout._shape[:later]) in seams)
 
 
+@cached(maxsize=256)
 def merged_axes(old: Shape, new: Shape) -> list[tuple[int, int]]:
     """The pairs of neighbouring axes, longer than 1, between which a reshape keeps no boundary."""
     seams = {math.prod(new[:axis]) for axis in range(len(new) + 1)}

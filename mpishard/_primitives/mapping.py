@@ -164,7 +164,13 @@ def call_on_pair(ufunc: np.ufunc, first: DistArray, second: DistArray) -> Any:
     mesh, ours, theirs = first._mesh, first._local, second._local
     if second._mesh is not mesh or first._layout._partial or second._layout._partial or ours.nbytes >= _LARGE_BYTES:
         return call_ufunc(ufunc, (first, second))
-    layout, _, (first_moves, second_moves), cells = align((first._layout, second._layout), None, mesh._rank)
+    layout, needed, (first_moves, second_moves), cells = align((first._layout, second._layout), None, mesh._rank)
+    # As in `x - x.max(axis=1, keepdims=True)`, the blocks may broadcast as they are.
+    is_aligned = layout is first._layout and needed[1] is second._layout and layout._is_plain
+    if is_aligned and not is_worth_recycling([ours]):
+        block = loops_of(ufunc)[type(ours)](ours, theirs)
+        detached.pass_order_on(block, (first, second))
+        return wrap(block, layout, mesh)
     dtypes = _resolved(ufunc, (ours.dtype, theirs.dtype))
     if not (
         cells and dtypes and (first_moves or first._layout is layout) and (second_moves or second._layout is layout)

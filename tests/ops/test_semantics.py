@@ -317,3 +317,29 @@ def test_rows_times_vectors_of_every_length(meshes):
                 assert product(a[i, :i], b[:i]) == product(whole[i, :i], whole[0, :i])
                 assert product(b[i:], a[i, ::-1][i:]) == product(whole[0, i:], whole[i, ::-1][i:])
                 assert product(b[::-1], a[i]) == product(whole[0, ::-1], whole[i])
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("placement", [ms.Shard(0), ms.Shard(1), ms.Replicate()])
+def test_the_short_ways_of_a_network_layer(rng, placement):
+    whole, gain, weights = rng.random((7, 6), np.float32), rng.random(6), rng.random((6, 5), np.float32)
+
+    def layer(x, w):
+        centred = x - x.mean(axis=-1, keepdims=True)
+        scores = np.exp(centred * gain - centred.max(1, keepdims=True))
+        return scores / scores.sum(-1, keepdims=True), -x @ w, x.mean(0), x.mean(), x.min(keepdims=True)
+
+    x, w = ms.distribute(whole, placements=placement), ms.distribute(weights, placements=ms.Replicate())
+    for found, expected in zip(layer(x, w), layer(whole, weights), strict=True):
+        assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+        assert_allclose(found, expected, rtol=1e-5)
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("values", [[1, 7, 0, 7, 0], [1, 9, np.nan, 3, np.nan], [-0.0, 0.0, -0.0, 0], [-np.inf] * 4])
+def test_a_vectors_extreme_is_its_first(values):
+    whole = np.array(values, float)
+    for key in np.s_[:], np.s_[::-1]:
+        x = ms.distribute(whole)[key]
+        assert (x.argmax(), x.argmin()) == (whole[key].argmax(), whole[key].argmin())
+        assert type(x.argmax()) is np.intp

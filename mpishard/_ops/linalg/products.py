@@ -12,20 +12,26 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from mpishard._array.distarray import DistArray
+from mpishard._array.distarray import DistArray, wrap
 from mpishard._array.fusing import is_large
 from mpishard._array.methods import Operand, Out
 from mpishard._array.registry import NoDistributedForm, implements
 from mpishard._device import bridge
+from mpishard._device.arrays import packed
 from mpishard._device.bridge import vector_product
 from mpishard._device.interface import Array
-from mpishard._engine.combining import reduce_scalars
+from mpishard._engine.combining import all_reduce, reduce_scalars
 from mpishard._engine.moves import dealt_from_owner, fetch_slivers
+from mpishard._layout.boxes import Shape
+from mpishard._layout.caches import cached
+from mpishard._layout.groups import ReductionGroup
+from mpishard._layout.layout import Layout, is_held_by_all
 from mpishard._layout.plans import plan_exchange
-from mpishard._layout.product_plans import Labels
+from mpishard._layout.product_plans import Contraction, Labels, plan_contraction
 from mpishard._primitives.arguments import as_distarray, as_distarrays, mesh_of, untyped_np
 from mpishard._primitives.contraction import contract, unstretched
 from mpishard._primitives.flat_order import flattened, reshaped
+from mpishard._primitives.grown_results import most_copied
 from mpishard._primitives.reducing import product_in_strips
 from mpishard._primitives.reproducible_sums import is_rounded, reproducible_dot
 from mpishard._primitives.results import to_result
@@ -86,12 +92,48 @@ def _batch_labels(shapes: Sequence[tuple[int, ...]]) -> tuple[list[Labels], Labe
     return labels, tuple(range(-len(whole), 0))
 
 
+def _matmul_labels(first: Shape, second: Shape) -> tuple[tuple[Labels, Labels], Labels]:
+    rows, columns = ["row"] if len(first) > 1 else [], ["column"] if len(second) > 1 else []
+    (left, right), batch = _batch_labels([first[:-2], second[:-2]])
+    return ((*left, *rows, "inner"), (*right, "inner", *columns)), (*batch, *rows, *columns)
+
+
+def _as_blocks(a: Operand, b: Operand) -> DistArray | None:
+    """The product of arrays whose blocks already fit, as in a tensor-parallel layer; None for others."""
+    if not (isinstance(a, DistArray) and isinstance(b, DistArray) and a._mesh is b._mesh):
+        return None
+    if len(a._layout._shape) + len(b._layout._shape) < 3:
+        return None
+    first, second = a._local, b._local
+    plan = _plan_for_blocks(a._layout, b._layout, most_copied(max(first.itemsize, second.itemsize)))
+    if plan is None:
+        return None
+    total = bridge.in_numpys_order(bridge.matmul(first, second))
+    if plan.summed:
+        all_reduce(a._mesh, ReductionGroup(plan.summed), total := packed(total), np.add, plan.operands)
+    return wrap(total, plan.result, a._mesh)
+
+
+@cached(maxsize=256)
+def _plan_for_blocks(first: Layout, second: Layout, most: int) -> Contraction | None:
+    left, right = first._shape, second._shape
+    if not all(layout._is_plain and is_held_by_all(layout) for layout in (first, second)):
+        return None
+    if left[-1] != right[-min(len(right), 2)] or (left[:-2] != right[:-2] and left[:-2] and right[:-2]):
+        return None
+    plan = plan_contraction((first, second), *_matmul_labels(left, right), most)
+    return plan if (plan.operands, plan.scattered, plan.total) == ((first, second), None, plan.result) else None
+
+
 @implements(np.matmul, np.linalg.matmul)
 def matmul(x1: Operand, x2: Operand, /, out: Out = None, *, dtype: DTypeLike | None = None, **options: Any) -> Any:
     if options:
         raise NoDistributedForm(f"with {', '.join(options)}")
-    if out is None and dtype is None and (scalar := _as_vectors(np.dot, x1, x2)) is not None:
-        return scalar
+    if out is None and dtype is None:
+        if (product := _as_blocks(x1, x2)) is not None:
+            return product
+        if (scalar := _as_vectors(np.dot, x1, x2)) is not None:
+            return scalar
     a, b = (as_distarray(x, mesh_of(x1, x2, out)) for x in (x1, x2))
     if not a.ndim or not b.ndim:
         raise ValueError("matmul: an operand has no axes; use * for scalars")
@@ -100,11 +142,9 @@ def matmul(x1: Operand, x2: Operand, /, out: Out = None, *, dtype: DTypeLike | N
     _check_lengths(a, b, -1, -min(b.ndim, 2))
     if a.ndim == b.ndim == 1 and _must_reproduce(a, b):
         return to_result(reproducible_dot(a, b, (0,), conjugates=False), out, "same_kind")
-    rows, columns = ("row",) * (a.ndim > 1), ("column",) * (b.ndim > 1)
-    labels, batch = ([(), ()], ()) if max(a.ndim, b.ndim) <= 2 else _batch_labels([a.shape[:-2], b.shape[:-2]])
-    labels = [(*labels[0], *rows, "inner"), (*labels[1], "inner", *columns)]
-    operands = list(map(unstretched, (a, b), labels)) if batch else [a, b]
-    return to_result(contract(bridge.matmul, operands, labels, (*batch, *rows, *columns)), out, "same_kind")
+    labels, result = _matmul_labels(a.shape, b.shape)
+    operands = list(map(unstretched, (a, b), labels)) if max(a.ndim, b.ndim) > 2 else [a, b]
+    return to_result(contract(bridge.matmul, operands, labels, result), out, "same_kind")
 
 
 @implements(np.tensordot, np.linalg.tensordot)

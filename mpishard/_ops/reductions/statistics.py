@@ -15,7 +15,8 @@ from numpy.typing import DTypeLike
 from mpishard._array.distarray import DistArray
 from mpishard._array.methods import NO_VALUE, Axes, Operand, Out
 from mpishard._array.registry import implements
-from mpishard._ops.reductions.totals import reduce_with
+from mpishard._device.ufunc_loops import loops_of
+from mpishard._ops.reductions.totals import COMMON_FLOATS, reduce_plainly, reduce_with
 from mpishard._primitives.arguments import as_distarray, as_distarrays, axes_of, mesh_of, untyped_np
 from mpishard._primitives.reducing import reduced_by
 from mpishard._primitives.results import to_result
@@ -48,6 +49,17 @@ class _Sample:
         return total
 
 
+def _plain_mean(x: DistArray, axis: int | None, keepdims: bool) -> Any:
+    """Without a mask, a sum and one local division will do."""
+    total = reduce_plainly("mean", np.add, x, axis, keepdims)
+    count = np.intp(x.size if axis is None else x.shape[axis])
+    if not isinstance(total, DistArray):
+        return type(total)(total / count)
+    block = total._local
+    loops_of(np.true_divide)[type(block)](block, count, out=block, casting="unsafe")
+    return total
+
+
 def _mean(
     skips_nan: bool,
     a: Operand,
@@ -59,6 +71,9 @@ def _mean(
     where: Operand = True,
 ) -> Any:
     x = as_distarray(a, mesh_of(a, out, where))
+    is_plain = dtype is out is None and where is True and type(keepdims) is bool and not skips_nan
+    if is_plain and (axis is None or type(axis) is int) and x.dtype in COMMON_FLOATS and x.ndim and x.size:
+        return _plain_mean(x, axis, keepdims)
     sample = _Sample(x, axis, where, skips_nan)
     is_half = dtype is None and x.dtype == np.float16
     if dtype is None:

@@ -6,7 +6,6 @@ from sys import _getframe
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard._array import detached
 from mpishard._array.distarray import DistArray, wrap
@@ -15,8 +14,6 @@ from mpishard._array.provenance import as_call
 from mpishard._array.registry import PLAIN_REDUCTION, NoDistributedForm, dispatch, implements
 from mpishard._comm.monitor.calls import number_of_operation
 from mpishard._device import bridge
-from mpishard._device.block_functions import on_blocks
-from mpishard._device.interface import Array
 from mpishard._engine.combining import all_reduce, reduce_scalars
 from mpishard._layout.boxes import Shape
 from mpishard._layout.caches import cached
@@ -25,14 +22,13 @@ from mpishard._layout.layout import Layout, is_held_by_all
 from mpishard._ops.reductions.in_order import reduced_in_order
 from mpishard._primitives.alignment import with_whole
 from mpishard._primitives.arguments import as_distarray, as_distarrays, axes_of, mesh_of, on_host, stacked, untyped_np
-from mpishard._primitives.blocks import origin
 from mpishard._primitives.flat_order import reshaped
-from mpishard._primitives.reducing import block_totals, loop_dtype, reduced_by, reduced_in_strips
+from mpishard._primitives.reducing import loop_dtype, reduced_by, reduced_in_strips
 from mpishard._primitives.reproducible_sums import reproducible_total
 from mpishard._primitives.results import to_result
 from mpishard._settings import settings
 
-_COMMON_FLOATS = frozenset(map(np.dtype, "fdFD"))
+COMMON_FLOATS = frozenset(map(np.dtype, "fdFD"))
 
 
 @implements(np.ufunc.reduce)
@@ -87,24 +83,24 @@ def _masked(ufunc: np.ufunc, x: DistArray, mask: DistArray, dtype: Any, start: A
 
 
 @implements(PLAIN_REDUCTION)
-def reduce_plainly(name: str, ufunc: np.ufunc, x: DistArray, axis: Any) -> Any:
-    """`reduce_with` when only an axis is given: on small arrays, in a third of the time.
+def reduce_plainly(name: str, ufunc: np.ufunc, x: DistArray, axis: Any, keepdims: bool = False) -> Any:
+    """`reduce_with` when no more is given: on small arrays, in a third of the time.
 
     A method calls it without `as_call`, so it gives the provenance that that would.
     """
     layout = x._layout
     if settings().reproducible and ufunc is np.add:
-        if axis is None and not layout._partial and x.dtype in _COMMON_FLOATS:
+        if axis is None and not keepdims and not layout._partial and x.dtype in COMMON_FLOATS:
             return as_call(name, reproducible_total, (x, x.dtype))
-        return dispatch(np.sum, x, axis, None)
-    if axis is None:
+        return dispatch(np.sum, x, axis, None, None, keepdims)
+    if axis is None and not keepdims:
         if layout._is_plain and not layout._owned and (ufunc is np.add or is_held_by_all(layout)):
             call = name, _getframe(1), x._origin, x._history
             folded = reduced_in_strips(ufunc, x, tuple(range(x.ndim))) if settings().fuse else None
             total = bridge.reduce_all(ufunc, x._local) if folded is None else folded[()]
             return reduce_scalars(x._mesh, layout._splitting, total, ufunc, layout, call)
-    elif type(axis) is int and (plan := _plan_along(layout, axis, x._mesh._rank)):
-        reduced, shape, group, about = plan
+    elif type(axis) is int and (plan := _plan_along(layout, axis, keepdims, x._mesh._rank)):
+        reduced, shape, group, axis, about = plan
         folded, history = reduced_in_strips(ufunc, x, (axis,)) if settings().fuse else None, x._history + axis
         totals = bridge.reduce_along(ufunc, x._local, axis, shape) if folded is None else folded.reshape(shape)
         all_reduce(x._mesh, group, totals, ufunc, about, (name, _getframe(1), x._origin, history))
@@ -113,18 +109,22 @@ def reduce_plainly(name: str, ufunc: np.ufunc, x: DistArray, axis: Any) -> Any:
         result = wrap(totals, reduced, x._mesh)
         result._origin, result._history = x._origin, hash((number_of_operation(name), x._history, axis))
         return result
-    result = as_call(name, reduce_with, (ufunc, x, axis))
+    result = as_call(name, reduce_with, (ufunc, x, axis, None, None, keepdims))
     if isinstance(result, DistArray):
         detached.pass_order_on(result._local, (x,))
     return result
 
 
 @cached(maxsize=256)
-def _plan_along(layout: Layout, axis: int, rank: int) -> tuple[Layout, Shape, ReductionGroup, object] | None:
+def _plan_along(
+    layout: Layout, axis: int, keepdims: bool, rank: int
+) -> tuple[Layout, Shape, ReductionGroup, int, object] | None:
     """None unless every rank has elements, and an axis is left."""
-    if not (layout._is_plain and len(layout._shape) > max(axis, 1) and axis >= 0 and is_held_by_all(layout)):
+    ndim = len(layout._shape)
+    if not (layout._is_plain and -ndim <= axis < ndim and (keepdims or ndim > 1) and is_held_by_all(layout)):
         return None
-    return *plan_reduction(layout, (axis,), False, rank), ((axis,), layout)  # type: ignore[return-value]
+    axis %= ndim
+    return *plan_reduction(layout, (axis,), keepdims, rank), axis, ((axis,), layout)  # type: ignore[return-value]
 
 
 @implements(np.sum)
@@ -167,40 +167,6 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any
 @implements(np.count_nonzero)
 def count_nonzero(a: DistArray, axis: Any = None, *, keepdims: bool = False) -> Any:
     return sum_(a.astype(bool, copy=False), axis, np.intp, None, keepdims)
-
-
-def _position_of(ufunc: np.ufunc, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-    """Each block's best value and its global index; then the lowest index among the blocks that hold the best."""
-    x, func = as_distarray(a, mesh_of(a, out)), np.argmax if ufunc is np.maximum else np.argmin
-    if x.dtype.kind in "SUV" and x.dtype.name != "bfloat16":
-        raise NoDistributedForm(f"for dtype {x.dtype}")
-    axes = tuple(range(x.ndim)) if axis is None or not x.ndim else (normalize_axis_index(axis, x.ndim),)
-    count = math.prod(x.shape[axis] for axis in axes)
-    if not count:
-        raise ValueError(f"attempt to get {func.__name__} of an empty sequence")
-    xp, start = x._mesh._device.xp, origin(x)
-
-    def global_index(block: Array) -> Array:
-        if len(axes) == 1:
-            return on_blocks(func, block, axes[0], keepdims=True) + start[axes[0]]
-        rest, index, stride = on_blocks(func, block, None, keepdims=False), xp.zeros((1,) * x.ndim, np.intp), 1
-        for axis in reversed(axes):
-            index, rest = index + (rest % block.shape[axis] + start[axis]) * stride, rest // block.shape[axis]
-            stride *= x.shape[axis]
-        return index
-
-    indices = block_totals(x, axes, global_index)
-    if any(x._layout._splits[axis].mesh_axes for axis in axes):
-        values = block_totals(x, axes, lambda block: bridge.reduce(ufunc, block, axes))
-        # Where there is a NaN it is the best, though it equals nothing.
-        indices = untyped_np.where(
-            (values == reduced_by(ufunc, values, axes, None, True)) | (values != values), indices, count
-        )
-    return to_result(reduced_by(np.minimum, indices, axes, None, keepdims), out)
-
-
-implements(np.argmax)(partial(_position_of, np.maximum))
-implements(np.argmin)(partial(_position_of, np.minimum))
 
 
 @implements(np.allclose)

@@ -12,6 +12,7 @@ from mpishard._array.registry import implements
 from mpishard._device.interface import Array
 from mpishard._engine.agreement import holds_everywhere
 from mpishard._layout.boxes import Shape
+from mpishard._layout.caches import cached
 from mpishard._layout.derived import merged_axes, reshaped_in_place
 from mpishard._primitives.arguments import ShapeLike, resolve_partial
 from mpishard._primitives.flat_order import reshaped_copy, reshaped_view
@@ -27,11 +28,20 @@ def reshape(
     newshape: ShapeLike | None = None,
     copy: bool | None = None,
 ) -> DistArray:
-    # NumPy resolves the -1 and raises its own errors, on an array without memory.
-    shape = np.broadcast_to(False, a.shape).reshape(newshape if shape is None else shape, order=order).shape
-    if _is_fortran(a, order):
+    shape = newshape if shape is None else shape
+    is_simple = order == "C" and (type(shape) is int or (type(shape) is tuple and {int}.issuperset(map(type, shape))))
+    shape = _cached_shape(a.shape, shape) if is_simple else _resolved_shape(a.shape, shape, order)
+    if not is_simple and _is_fortran(a, order):
         return reshape(a.T, shape[::-1], copy=copy).T  # type: ignore[no-any-return]
     return _view_or_copy(a, shape, copy)
+
+
+def _resolved_shape(old: Shape, new: Any, order: Any = "C") -> Shape:
+    """NumPy resolves the -1 and raises its own errors, on an array without memory."""
+    return tuple(np.broadcast_to(False, old).reshape(new, order=order).shape)
+
+
+_cached_shape = cached(maxsize=256)(_resolved_shape)
 
 
 def _view_or_copy(a: DistArray, shape: Shape, copy: bool | None, is_spaced: bool = False) -> DistArray:
