@@ -21,7 +21,7 @@ from mpishard._layout.boxes import (
     whole_box,
 )
 from mpishard._layout.caches import cached
-from mpishard._layout.layout import Layout, box_of, holds, overlaps, rank_of, ranks_meeting
+from mpishard._layout.layout import Layout, box_of, holds, largest_block, overlaps, rank_of, ranks_meeting
 from mpishard._layout.plans import (
     Piece,
     Plan,
@@ -81,6 +81,8 @@ def _gather(mesh: DeviceMesh, source: Array, source_layout: Layout, target: Arra
     if gathering is None or not gathering.mesh_axes:
         return False
     transport = mesh._comms.along(gathering.mesh_axes).transport(mesh._device)
+    if _is_quicker_by_messages(mesh, source_layout, target_layout, source.itemsize, transport.size):
+        return False
     if not target.nbytes or not holds(source_layout, mesh._rank):
         return True
     mine = device_of(source).clone(source) if may_overlap(source, target) else source
@@ -93,6 +95,16 @@ def _gather(mesh: DeviceMesh, source: Array, source_layout: Layout, target: Arra
         pieces = gathered_pieces(source_layout, target_layout, gathering.mesh_axes, mesh._rank)
         all_gather_in_rounds(transport, mesh._device, target, mine, pieces)
     return True
+
+
+def _is_quicker_by_messages(mesh: DeviceMesh, source: Layout, target: Layout, itemsize: int, ranks: int) -> bool:
+    """Pieces that are not runs would pass through Allgatherv's buffer, a rank's own too, which takes twice as long.
+
+    They must be so large that one message from each rank stays within half a shard.
+    """
+    is_by_rows = source._splits[1:] == target._splits[1:]
+    is_large = not is_by_rows and largest_block(target) * itemsize >= 2 * ranks**2 * mesh._device.packing_bytes
+    return is_large and mesh._is_addressable
 
 
 def _scatter(mesh: DeviceMesh, source: Array, source_layout: Layout, target: Array, target_layout: Layout) -> bool:

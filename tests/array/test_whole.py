@@ -144,3 +144,16 @@ def test_the_collectives_are_scatterv_and_allgatherv(mesh):
 def test_unshard_into_a_memory_map(mesh, tmp_path):
     out = np.lib.format.open_memmap(tmp_path / f"{mesh.rank}.npy", "w+", np.int64, (7,))
     assert ms.distribute(np.arange(7), mesh).unshard(out=out).tolist() == list(range(7))
+
+
+@pytest.mark.mpi(min_size=2)
+def test_large_columns_are_gathered_point_to_point(mesh, on_host, rng, monkeypatch):
+    monkeypatch.setattr("mpishard._device.host.Host.packing_bytes", 40)
+    monkeypatch.setattr("mpishard._device.host.Host.smallest_cut_bytes", 40)
+    whole = rng.random((23, 2 * mesh.size + 3))
+    x = ms.distribute(whole, mesh, ms.Shard(1))
+    with ms.trace() as seen:
+        np.testing.assert_array_equal(x.unshard(), whole)
+    assert {call.pattern for call in seen.calls} == {"Isend/Irecv"}
+    np.testing.assert_array_equal(x[:, ::-1].unshard(), whole[:, ::-1])
+    np.testing.assert_array_equal(x[:, 5:].unshard(), whole[:, 5:])
