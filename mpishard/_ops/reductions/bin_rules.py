@@ -19,7 +19,9 @@ def bin_count(x: DistArray, rule: str, limits: Any) -> int:
     """For the values within `limits`, which are the first and the last edge."""
     low, high = limits
     if x.min() < low or not x.max() <= high:
-        x = x[(x >= low) & (x <= high)]
+        # NumPy 2.1 crashes when it compares a strided block with a Python integer that its dtype cannot hold.
+        least, most = (np.asarray(end)[()] if x.dtype.kind in "iu" else end for end in limits)
+        x = x[(x >= least) & (x <= most)]
     width = _WIDTHS[rule](x, _distance(x.min(), x.max()), limits) if x.size else 0
     if not width:
         return 1
