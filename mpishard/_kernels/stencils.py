@@ -76,7 +76,8 @@ def stencil(
     compiles = settings().fuse and is_large(target, mesh) and limits.compiles(mesh._device)
 
     def run() -> tuple[list[DistArray], bool]:
-        most = mesh._device.strip_bytes // max(x.itemsize for x in fields.values())
+        # Each strip costs a call of `func`, which outweighs leaving the innermost caches.
+        most = 2 * mesh._device.strip_bytes // max(x.itemsize for x in fields.values())
         interior, rim, core = strips(box_of(target, mesh._rank), box_of(source, mesh._rank), reach, most)
         call = _Call(func, arrays, fields, target, outs)
         with overridden({"blocks_module": mesh._device.xp, "in_stencil": True}):
