@@ -43,6 +43,7 @@ CASES = {
     "spectrogram": (MATRIX, np.float32, lambda m, x: m.spectrogram(x, 3.0, nperseg=9, axis=0)),
     "decimate": (VECTOR, int, lambda m, x: m.decimate(x, 4, 2)),
     "medfilt": (MATRIX, np.int16, lambda m, x: (m.medfilt(x[:, 0], 7), m.medfilt2d(x, (5, 3)))),
+    "wiener": (MATRIX, float, lambda m, x: (m.wiener(x), m.wiener(x, (5, 2), 9.0), m.wiener(x[:, 0].astype(int), 5))),
     "savgol": (MATRIX, int, lambda m, x: (m.savgol_filter(x, 8, 3, 1, 0.1, 0), m.savgol_filter(x, 9, 2, mode="wrap"))),
     "waves": (VECTOR, float, lambda m, x: (m.chirp(x, 1, 2, 3), m.square(x, abs(x) / 20), m.sawtooth(x))),
     "hilbert": (VECTOR, float, lambda m, x: (m.hilbert(x), m.hilbert(x, 35))),

@@ -1,4 +1,4 @@
-"""Filters within a window, which are those of `ndimage`."""
+"""Filters within a window."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from mpishard._primitives.views import along
 from mpishard.scipy._standing_in import stands_for
 from mpishard.scipy.ndimage._filters import FILTERS
 from mpishard.scipy.ndimage._halo_driver import filtered
+from mpishard.scipy.signal._convolving import correlate
 
 
 def _median(original: Callable[..., Any], volume: Operand, kernel_size: Operand | None) -> Any:
@@ -36,6 +37,16 @@ def medfilt(volume: Operand, kernel_size: Operand | None = None) -> Any:
 @stands_for(scipy.signal.medfilt2d)
 def medfilt2d(input: Operand, kernel_size: Operand | None = 3) -> Any:
     return _median(scipy.signal.medfilt2d, input, kernel_size)
+
+
+@stands_for(scipy.signal.wiener)
+def wiener(im: Operand, mysize: Operand | None = None, noise: Operand | None = None) -> Any:
+    (x,), sizes = as_operands(im), np.asarray(3 if mysize is None else on_host(mysize))
+    window = np.ones(sizes if sizes.ndim else [sizes[()]] * x.ndim)
+    mean = correlate(x, window, "same") / window.size
+    variance = correlate(x**2, window, "same") / window.size - mean**2
+    noise = variance.mean() if noise is None else noise
+    return np.where(variance < noise, mean, (x - mean) * (1 - noise / variance) + mean)
 
 
 @stands_for(scipy.signal.savgol_filter)
