@@ -46,7 +46,7 @@ TARGETS = {
 
 
 def section(name: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<=<!-- generated: {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    return re.compile(rf"(?<=<!-- generated: {name} -->\n)(\|.*\n)*")
 
 
 def ratios_in(page: str, part: str, library: str) -> dict[str, dict[str, float]]:
@@ -103,7 +103,7 @@ def main() -> None:
     parser.add_argument("table", help="in Markdown, as the part prints it")
     args = parser.parse_args()
     name = f"{args.part}, {MPI.get_vendor()[0]}"
-    page, found = section(name).subn(lambda _: args.table, PAGE.read_text(encoding="utf-8"))
+    page, found = section(name).subn(lambda _: args.table, PAGE.read_text(encoding="utf-8"), count=1)
     if not found:
         print(f"not recorded: {PAGE.name} has no table for {name}")
         return
