@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -21,8 +22,14 @@ _SHORTEST_ROW = 16  # of a slab, so that whole cache lines are used
 def result_dtype(dtype: DType, steps: Sequence[Transform], norm: str | None) -> DType:
     """NumPy gives it, and raises its own errors."""
     for step in steps:
-        dtype = getattr(np.fft, step.name)(np.zeros(2, dtype), min(step.points, 2), norm=norm).dtype
+        dtype = _dtype_after(step.name, dtype, min(step.points, 2), norm)
     return dtype
+
+
+@lru_cache(maxsize=128)
+def _dtype_after(name: str, dtype: DType, points: int, norm: str | None) -> DType:
+    result: DType = getattr(np.fft, name)(np.zeros(2, dtype), points, norm=norm).dtype
+    return result
 
 
 def transform(block: Array, passes: Sequence[Sequence[Transform]], norm: str | None, is_scratch: bool) -> Array:

@@ -169,7 +169,10 @@ class Mpishard(SmallCalls):
         return lambda: ms.shard_and_stack(inputs, self.mesh, axis)
 
     def fused_vortex(self, a: Any) -> Run:
-        return ms.fuse(self.vortex(a))
+        step = ms.fuse(self.vortex(a))
+        for _ in range(12):  # its loops are compiled meanwhile; mpi4py-fft's planning is not timed either
+            step()
+        return step
 
     def rfftn_by_numpy(self, a: Any) -> Run:
         return without_ducc(self.rfftn(a))

@@ -19,6 +19,7 @@ from mpishard._device.block_transforms import Parts, result_dtype, transform, tr
 from mpishard._device.interface import Array
 from mpishard._device.line_transforms import Transform
 from mpishard._engine.moves import fetch_parts, move_from_parts
+from mpishard._layout.caches import cached
 from mpishard._layout.derived import split_on_one_axis, spread_from_owners, with_axis, with_whole_axes
 from mpishard._layout.layout import Layout, Split, largest_block, local_shape, replicated
 from mpishard._ops.fft.folding import block_count
@@ -48,10 +49,6 @@ class _Pass(NamedTuple):
     result: Layout
 
 
-def _is_small(nbytes: int) -> bool:
-    return nbytes <= min(_SMALL_BYTES, settings().gather_limit)
-
-
 def _spread(layout: Layout, steps: Sequence[Transform]) -> Layout:
     """`layout`, or an even one if it leaves half of the ranks idle. It splits the axis that is needed last."""
     unowned, needed = spread_from_owners(layout), [step.axis for step in steps]
@@ -67,7 +64,7 @@ def _split_with_length(layout: Layout, axis: int, length: int) -> Layout:
     return split_on_one_axis(layout, (*layout._shape[:axis], length, *layout._shape[axis + 1 :]), axis)
 
 
-def _turned(layout: Layout, step: Transform, later: tuple[int, ...], itemsize: int) -> Layout | None:
+def _turned(layout: Layout, step: Transform, later: tuple[int, ...], few: float) -> Layout | None:
     """A layout in which the step's axis is whole; None if the other axes are too short to share the work."""
     length = max(layout._shape[step.axis], step.points)
     allowed = 2 * largest_block(_split_with_length(layout, step.axis, length))
@@ -75,14 +72,14 @@ def _turned(layout: Layout, step: Transform, later: tuple[int, ...], itemsize: i
     for spared in (later, ()):
         if (turned := with_whole_axes(layout, (step.axis,), spared)) is not None:
             largest = largest_block(with_axis(turned, step.axis, Split.whole(length)))
-            if largest <= allowed or _is_small(largest * itemsize):
+            if largest <= max(allowed, few):
                 return turned
     return None
 
 
-def _passes(layout: Layout, stages: Sequence[list[Transform]], itemsize: int) -> list[_Pass]:
-    """Within a stage the transforms commute."""
-    pending, passes = [stage for stage in stages if stage], []
+def _passes(layout: Layout, stages: Sequence[Sequence[Transform]], few: float) -> list[_Pass]:
+    """Within a stage the transforms commute. A block of `few` elements may be of any shape."""
+    pending, passes = [list(stage) for stage in stages if stage], []
     while pending:
         source, ready = layout, []
         while pending:
@@ -98,11 +95,31 @@ def _passes(layout: Layout, stages: Sequence[list[Transform]], itemsize: int) ->
         if not pending:
             break
         step, later = pending[0][0], {step.axis for stage in pending for step in stage}
-        if (turned := _turned(layout, step, tuple(later), itemsize)) is None:
+        if (turned := _turned(layout, step, tuple(later), few)) is None:
             turned = _split_with_length(layout, step.axis, step.result_length)
             passes.append(_Pass(layout, [pending[0].pop(0)], turned))
         layout = turned
     return passes
+
+
+@cached(maxsize=128)
+def _plan(
+    layout: Layout, stages: tuple[tuple[Transform, ...], ...], itemsize: int, result_itemsize: int, gather_limit: float
+) -> tuple[list[_Pass], Layout | None]:
+    """The passes, and the result's layout if it is then to be gathered."""
+    steps = [step for stage in stages for step in stage]
+    lengths = {step.axis: step.result_length for step in steps}
+    shape = tuple(lengths.get(axis, length) for axis, length in enumerate(layout._shape))
+    size, small = math.prod(layout._shape), min(_SMALL_BYTES, gather_limit)
+    nbytes = max(size * itemsize, math.prod(shape) * result_itemsize)
+    # A vector's transform is replicated within the limit, so that plots and other libraries can take it.
+    is_wanted_whole = nbytes <= gather_limit and any(with_whole_axes(layout, (step.axis,)) is None for step in steps)
+    if nbytes <= small:
+        layout = replicated(layout._shape, layout._mesh_shape) if is_wanted_whole else layout
+    elif size:
+        layout = _spread(layout, steps)
+    passes = _passes(layout, stages, small / result_itemsize)
+    return passes, replicated(shape, layout._mesh_shape) if is_wanted_whole else None
 
 
 def _on_whole_axes(x: DistArray, passes: Sequence[_Pass], norm: str | None, given: Array) -> DistArray:
@@ -139,21 +156,9 @@ def _by_planes(x: DistArray, this: _Pass, norm: str | None, next_layout: Layout)
 
 
 def _run(x: DistArray, stages: Sequence[list[Transform]], norm: str | None) -> DistArray:
-    steps = [step for stage in stages for step in stage]
-    dtype = result_dtype(x.dtype, steps, norm)  # errors come before any message
-    lengths = {step.axis: step.result_length for step in steps}
-    shape = tuple(lengths.get(axis, length) for axis, length in enumerate(x.shape))
-    mesh, layout, given = x._mesh, x._layout, x._local
-    nbytes = max(x.nbytes, math.prod(shape) * dtype.itemsize)
-    # A vector's transform is replicated within the limit, so that plots and other libraries can take it.
-    is_wanted_whole = nbytes <= settings().gather_limit and any(
-        with_whole_axes(layout, (step.axis,)) is None for step in steps
-    )
-    if _is_small(nbytes):
-        layout = replicated(x.shape, mesh._shape) if is_wanted_whole else layout
-    elif x.size:
-        layout = _spread(layout, steps)
-    passes = _passes(layout, stages, dtype.itemsize)
+    dtype = result_dtype(x.dtype, [step for stage in stages for step in stage], norm)  # errors come before any message
+    mesh, given = x._mesh, x._local
+    passes, whole = _plan(x._layout, tuple(map(tuple, stages)), x.itemsize, dtype.itemsize, settings().gather_limit)
     # A lone rank's block is the whole array in any layout, so a GPU can take all the axes at once.
     groups = [passes] if mesh.size == 1 else [[each] for each in passes]
     for group, following in itertools.zip_longest(groups, groups[1:]):
@@ -164,7 +169,7 @@ def _run(x: DistArray, stages: Sequence[list[Transform]], norm: str | None) -> D
             x = _by_planes(x, group[0], norm, next_layout)
         else:
             x = _on_whole_axes(aligned(x, source), group, norm, given)
-    return aligned(x, replicated(shape, mesh._shape)) if is_wanted_whole else x
+    return x if whole is None else aligned(x, whole)
 
 
 def _step(name: str, x: DistArray, axis: int, points: int | None) -> Transform:
