@@ -14,6 +14,7 @@ from mpishard._array.provenance import NUMBERS, Tracked, as_call, joint_origin, 
 from mpishard._array.registry import IMPLEMENTATIONS, PAIR, apply_ufunc, dispatch
 from mpishard._array.temporaries import is_temporary
 from mpishard._comm.monitor.calls import number_of_operation
+from mpishard._device.arrays import is_host_vector
 from mpishard._device.pool import SMALLEST_BYTES
 from mpishard._device.ufunc_loops import loops_of
 from mpishard._fusion.pending import WAITING, is_read_late
@@ -38,7 +39,7 @@ def _declines(other: object) -> bool:
 def _is_row_of(vector: Any, x: Any) -> bool:
     """As a bias or a gain is: it broadcasts against every block of `x` just as it does against the whole."""
     layout = x._layout
-    if not (vector.ndim == 1 and layout._is_plain and not layout._owned and x._mesh._is_addressable):
+    if not (layout._is_plain and not layout._owned and x._mesh._is_addressable):
         return False
     return len(vector) == layout._shape[-1] and not layout._splits[-1].mesh_axes and vector.dtype.kind in "biufc"
 
@@ -63,12 +64,12 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Method:
         layout, origin, options = self._layout, self._origin, settings()
         if is_plain := type(other) in NUMBERS and other == other and not options.debug:
             rest = hash(other)
-        elif is_plain := type(other) is np.ndarray and _is_row_of(other, self) and not options.debug:
-            rest = 0
         elif isinstance(other, Tracked) and not reflected:
             origin, rest = joint_origin(origin, other._origin), other._history
             if other._layout is not layout or other._mesh is not self._mesh:
                 return within_call(name, origin, self._history, rest, IMPLEMENTATIONS[PAIR], ufunc, self, other)
+        elif is_plain := is_host_vector(other) and _is_row_of(other, self) and not options.debug:
+            rest = 0
         elif _declines(other):
             return NotImplemented
         else:

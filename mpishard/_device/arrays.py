@@ -158,6 +158,11 @@ def read_only_view(array: Array) -> Array:
     return view
 
 
+def is_host_vector(value: object) -> bool:
+    """Of NumPy's own class, and not of one that adds a meaning."""
+    return type(value) is np.ndarray and value.ndim == 1
+
+
 def is_plain_array(value: object) -> bool:
     """Whether `value` is an array, and not of a subclass that adds a meaning, such as a mask."""
     return is_array(value) and type(value) is device_of(value).xp.ndarray
