@@ -45,7 +45,7 @@ def test_a_failure_on_one_rank_is_reported_and_the_suite_goes_on(suite, tmp_path
     """
     result = suite(source, "--junitxml=report.xml")
     assert result.status == 1
-    assert result.output.count("1 failed, 1 passed, 1 skipped") == 1
+    assert result.output.count("1 failed, 1 passed, 1 skipped") == 1, result.output
     assert "failed on rank 2 of 3" in result.output
     assert "output of 2" in result.output
     assert '>       assert mesh.rank != 2, "the last rank objects"' in result.output
