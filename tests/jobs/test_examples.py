@@ -11,6 +11,8 @@ from safetensors.numpy import save_file
 from tests.support import jobs
 from tests.support.jobs import EMULATOR, ROOT
 
+pytestmark = pytest.mark.example
+
 TENSOR_PARALLEL = ROOT / "examples/tensor_parallel.py"
 DEVICES = {
     "cpu": {},
